@@ -1,0 +1,216 @@
+"""Requests and fetches to one HTTP(S) storage server, under the same TLS rules for both."""
+
+import asyncio
+import errno
+import os
+import socket
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import quote
+
+import aiohttp
+from yarl import URL
+
+from scribe_handlers.storage.errors import StorageError
+from scribe_handlers.storage.git import run_git
+from scribe_worker import ConfigError
+
+_REQUEST_SECONDS = 30.0
+_FETCH_SECONDS = 1800.0
+_MAX_REPLY_BYTES = 128 << 20
+_CERTIFICATE_REFUSED = (495, 496)  # See deploy/nginx.
+
+_FETCH_CONFIG = {
+    "http.followRedirects": "false",
+    "http.sslVerify": "true",
+    "http.lowSpeedLimit": "1",
+    "http.lowSpeedTime": "120",
+    "protocol.version": "2",
+    "fetch.unpackLimit": "1",  # Keep packs whole: a pack appears at once or not at all.
+    "maintenance.auto": "false",
+}
+
+
+class Identity(Protocol):
+    """The source of the client certificate for `tls://` storage."""
+
+    async def certificate(self) -> bytes:
+        """The certificate chain and key, as PEM. Called before every operation."""
+
+    def discard(self) -> None:
+        """Forget the current certificate, which storage has refused."""
+
+
+def network_failure(error: Exception, server: str, settings: str) -> StorageError:
+    """Describe a failed request without quoting anything that the other side sent."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        message = f"The {server}'s certificate is not trusted for its name: check {settings}"
+        return StorageError(message, code="tls_verification_failed")
+    if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
+        return StorageError(f"The TLS handshake with the {server} failed", code="tls_failed")
+    if isinstance(error, TimeoutError):
+        code = "ETIMEDOUT"
+    elif isinstance(error, aiohttp.ClientConnectorDNSError | socket.gaierror):
+        code = "ENOTFOUND"
+    else:
+        code = errno.errorcode.get(getattr(error, "errno", None) or 0, "ECONNRESET")
+    return StorageError(f"The {server} could not be reached ({code})", code=code)
+
+
+@contextmanager
+def _in_memory(content: bytes) -> Iterator[int]:
+    """A descriptor whose /dev/fd path OpenSSL and git can open, so that no key touches disk."""
+    with os.fdopen(os.memfd_create("certificate"), "wb") as file:
+        file.write(content)
+        file.flush()
+        yield file.fileno()
+
+
+class Connection:
+    def __init__(
+        self, url: str, ca_file: Path | None, server_name: str | None, identity: Identity | None
+    ) -> None:
+        self.url = url
+        self._base = URL(url)
+        self._named = self._base.with_host(server_name) if server_name else self._base
+        self._ca_file = ca_file
+        self._identity = identity
+        self._session: aiohttp.ClientSession | None = None
+        self._opened_for: tuple[asyncio.AbstractEventLoop, bytes] | None = None
+
+    async def request(
+        self, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
+    ) -> tuple[int, bytes]:
+        """GET `path`, or POST `body` to it. Redirects are returned, never followed."""
+        status, reply = await self._request(path, body, headers or {})
+        if status in _CERTIFICATE_REFUSED and self._identity:
+            self._identity.discard()
+            status, reply = await self._request(path, body, headers or {})
+        if status in _CERTIFICATE_REFUSED:
+            raise StorageError(
+                "Storage refused the worker's access certificate: it must trust the auth server's"
+                " CA, and the worker needs a tls:// endpoint and SCRIBE_READER_CREDENTIAL_FILE",
+                code="storage_certificate_refused",
+            )
+        return status, reply
+
+    async def _request(
+        self, path: str, body: bytes | None, headers: Mapping[str, str]
+    ) -> tuple[int, bytes]:
+        session = await self._current_session()
+        try:
+            try:
+                return await self._send(session, path, body, headers)
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
+                if isinstance(error, aiohttp.ClientConnectorError):
+                    raise
+                # The server closed a kept-alive connection. Every request here only reads.
+                return await self._send(session, path, body, headers)
+        except (aiohttp.ClientError, OSError) as error:
+            raise _failure(error) from None
+
+    async def _send(
+        self,
+        session: aiohttp.ClientSession,
+        path: str,
+        body: bytes | None,
+        headers: Mapping[str, str],
+    ) -> tuple[int, bytes]:
+        async with session.request(
+            "GET" if body is None else "POST",
+            URL(_join(self._base, path), encoded=True),
+            data=body,
+            headers={**headers, "Host": self._named.host_port_subcomponent or ""},
+            server_hostname=self._named.raw_host if self._base.scheme == "https" else None,
+            allow_redirects=False,
+        ) as response:
+            reply = bytearray()
+            async for chunk in response.content.iter_any():
+                reply += chunk
+                if len(reply) > _MAX_REPLY_BYTES:
+                    raise StorageError("Storage sent a reply of over 128 MiB", code="EMSGSIZE")
+            return response.status, bytes(reply)
+
+    async def _current_session(self) -> aiohttp.ClientSession:
+        certificate = await self._identity.certificate() if self._identity else b""
+        # A kept-alive connection would outlive its certificate, so a renewal replaces the pool.
+        wanted = (asyncio.get_running_loop(), certificate)
+        if self._session is not None and self._opened_for == wanted:
+            return self._session
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self._tls(certificate), keepalive_timeout=60),
+            timeout=aiohttp.ClientTimeout(total=_REQUEST_SECONDS, sock_connect=10),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        old, self._session, self._opened_for = self._session, session, wanted
+        if old is not None:
+            await old.close()
+        return session
+
+    def _tls(self, certificate: bytes) -> ssl.SSLContext | bool:
+        if self._base.scheme != "https":
+            return True
+        try:
+            context = ssl.create_default_context(cafile=self._ca_file)
+        except OSError:
+            raise ConfigError("SCRIBE_STORAGE_CA_FILE must be a readable PEM file") from None
+        if certificate:
+            with _in_memory(certificate) as descriptor:
+                context.load_cert_chain(f"/dev/fd/{descriptor}")
+        return context
+
+    async def fetch(self, path: str, git_dir: Path, refspecs: bytes, guard: int) -> None:
+        config = _FETCH_CONFIG | await self._git_tls()
+
+        async def run(*descriptors: int) -> None:
+            # Progress keeps a slow server from looking stalled.
+            await run_git(
+                "fetch", "--progress", "--no-tags", "--no-write-fetch-head", "--update-shallow",
+                "--no-recurse-submodules", "--stdin", _join(self._named, path),
+                git_dir=git_dir, stdin=refspecs, config=config,
+                timeout=_FETCH_SECONDS, pass_fds=descriptors,
+            )  # fmt: skip
+
+        if self._identity is None:
+            return await run(guard)
+        with _in_memory(await self._identity.certificate()) as descriptor:
+            config["http.sslCert"] = config["http.sslKey"] = f"/dev/fd/{descriptor}"
+            return await run(guard, descriptor)
+
+    async def _git_tls(self) -> dict[str, str]:
+        config = {}
+        if self._ca_file:
+            # Without the second, curl would go on trusting the system's folder of CAs as well.
+            config = {"http.sslCAInfo": str(self._ca_file), "http.sslCAPath": os.devnull}
+        elif system := ssl.get_default_verify_paths().cafile:
+            config = {"http.sslCAInfo": system}
+        if self._named != self._base:
+            # Git checks the name in the URL, so that name is pinned to the endpoint's addresses.
+            try:
+                async with asyncio.timeout(10):
+                    found = await asyncio.get_running_loop().getaddrinfo(
+                        self._base.raw_host, self._base.port, type=socket.SOCK_STREAM
+                    )
+            except OSError as error:
+                raise _failure(error) from None
+            hosts = (str(address[0]) for *_, address in found)
+            addresses = ",".join(f"[{host}]" if ":" in host else host for host in hosts)
+            config["http.curloptResolve"] = f"{self._named.raw_host}:{self._base.port}:{addresses}"
+        return config
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            await session.close()
+
+
+def _join(base: URL, path: str) -> str:
+    return f"{str(base).rstrip('/')}/{quote(path)}"
+
+
+def _failure(error: Exception) -> StorageError:
+    settings = "SCRIBE_STORAGE_CA_FILE and SCRIBE_STORAGE_TLS_SERVER_NAME"
+    return network_failure(error, "storage server", settings)
