@@ -1,10 +1,11 @@
-"""What every `RepositoryStorage` promises. `tls://` joins in with the heavy servers."""
+"""What every `RepositoryStorage` promises."""
 
 import os
 import shutil
 
 import pytest
 
+from scribe_handlers.access.grants import Grants
 from scribe_handlers.storage import (
     InvalidName,
     MissingObjects,
@@ -16,6 +17,10 @@ from scribe_handlers.storage import (
 )
 from tests.support.git import Repo, git, snapshot
 from tests.support.git_http import GitHttpServer
+from tests.support.private import deployment, vault_server
+
+EMPTY = [f"empty-{number}" for number in range(55)]  # More than one page looks into.
+NAMESPACES = ["a", "a-b", "b", "team", "équipe", "empty", "nowhere", "elsewhere", *EMPTY]
 
 
 @pytest.fixture
@@ -24,13 +29,25 @@ def root(tmp_path):
     return tmp_path / "repositories"
 
 
-@pytest.fixture(params=["file", "http"])
+@pytest.fixture(scope="module")
+def vault(tmp_path_factory):
+    with vault_server(tmp_path_factory.mktemp("vault")) as server:
+        yield server
+
+
+@pytest.fixture(params=["file", "http", pytest.param("tls", marks=pytest.mark.heavy)])
 def settings(request, root, tmp_path):
     if request.param == "file":
         yield StorageSettings(f"file://{root}", tmp_path / "mirrors")
-    else:
+    elif request.param == "http":
         with GitHttpServer(root) as server:
             yield StorageSettings(server.url, tmp_path / "mirrors")
+    else:
+        with deployment(tmp_path / "tls", root, request.getfixturevalue("vault")) as deployed:
+            grants = Grants(deployed.folder / "grants", deployed.account)
+            for namespace in NAMESPACES:
+                grants.add(namespace)
+            yield deployed.settings()
 
 
 @pytest.fixture
@@ -170,8 +187,8 @@ async def test_pages_name_each_repository_once_in_order(storage, root, limit):
         (root / f"{name}.git").mkdir(parents=True)
     for extra in ("a/x", "a/.hidden", "lost+found/x", "stray.git/refs", os.fsdecode(b"a/\xff")):
         (root / extra).mkdir(parents=True)
-    for number in range(55):
-        (root / f"empty-{number}").mkdir()
+    for namespace in EMPTY:
+        (root / namespace).mkdir()
     (root / "a/notes.txt").touch()
     assert await walk(storage, limit) == names
 

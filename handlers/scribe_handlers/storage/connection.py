@@ -100,25 +100,21 @@ class Connection:
     async def _request(
         self, path: str, body: bytes | None, headers: Mapping[str, str]
     ) -> tuple[int, bytes]:
-        session = await self._current_session()
         try:
             try:
-                return await self._send(session, path, body, headers)
-            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
-                if isinstance(error, aiohttp.ClientConnectorError):
+                return await self._send(path, body, headers)
+            except aiohttp.ClientConnectionError as error:
+                if isinstance(error, aiohttp.ClientConnectorError | TimeoutError):
                     raise
-                # The server closed a kept-alive connection. Every request here only reads.
-                return await self._send(session, path, body, headers)
+                # A kept-alive connection was closed under us. Every request here only reads.
+                return await self._send(path, body, headers)
         except (aiohttp.ClientError, OSError) as error:
             raise _failure(error) from None
 
     async def _send(
-        self,
-        session: aiohttp.ClientSession,
-        path: str,
-        body: bytes | None,
-        headers: Mapping[str, str],
+        self, path: str, body: bytes | None, headers: Mapping[str, str]
     ) -> tuple[int, bytes]:
+        session = await self._current_session()
         async with session.request(
             "GET" if body is None else "POST",
             URL(_join(self._base, path), encoded=True),

@@ -26,6 +26,15 @@ class StorageSettings(msgspec.Struct, frozen=True):
     mirror_idle_seconds: float = 86400.0
     ca_file: Path | None = None
     server_name: str | None = None
+    credential_file: Path | None = None
+    auth_server_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.credential_file and not (self.endpoint or "").startswith("tls://"):
+            raise ConfigError(
+                "SCRIBE_READER_CREDENTIAL_FILE requires a tls:// storage endpoint:"
+                " set SCRIBE_STORAGE_ENDPOINT to one, or unset the credential"
+            )
 
     @classmethod
     def from_env(cls, env: Mapping[str, str] = os.environ) -> Self:
@@ -34,12 +43,15 @@ class StorageSettings(msgspec.Struct, frozen=True):
         mirrors = env.get("SCRIBE_MIRROR_DIR") or Path(caches, "scribe-worker/mirrors")
         endpoint = env.get("SCRIBE_STORAGE_ENDPOINT", "").strip()
         ca_file = env.get("SCRIBE_STORAGE_CA_FILE")
+        credential_file = env.get("SCRIBE_READER_CREDENTIAL_FILE")
         return cls(
             endpoint=_endpoint(endpoint) if endpoint else None,
             mirror_dir=Path(mirrors).absolute(),
             mirror_idle_seconds=_seconds(env.get("SCRIBE_MIRROR_IDLE_SECONDS") or "86400"),
             ca_file=Path(ca_file).absolute() if ca_file else None,
             server_name=host_name(env, "SCRIBE_STORAGE_TLS_SERVER_NAME"),
+            credential_file=Path(credential_file).absolute() if credential_file else None,
+            auth_server_name=host_name(env, "SCRIBE_AUTH_TLS_SERVER_NAME"),
         )
 
 
@@ -95,7 +107,12 @@ def open_storage(settings: StorageSettings) -> RepositoryStorage:
 
     if scheme == "http":
         return HttpStorage(Connection(settings.endpoint, None, None, None), mirrors)
-    connection = Connection(f"https://{location}", settings.ca_file, settings.server_name, None)
+    identity = None
+    if settings.credential_file:
+        from scribe_handlers.access.certificates import AccessCertificates
+
+        identity = AccessCertificates(settings.credential_file, settings.auth_server_name)
+    connection = Connection(f"https://{location}", settings.ca_file, settings.server_name, identity)
     return HttpStorage(connection, mirrors)
 
 
