@@ -1,0 +1,52 @@
+"""Durable background jobs: woken in your SurrealDB transaction, run in isolated processes."""
+
+# Names load on first use: `scribe-worker healthcheck` passes through this file and must start
+# fast, and an executor should not carry database drivers that its handlers never call.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from scribe_worker.app import App
+    from scribe_worker.blocking import BlockingClient, connect_blocking
+    from scribe_worker.client import Client, connect
+    from scribe_worker.errors import ConfigError, InvalidJob, PublicError, QueryError, Unavailable
+    from scribe_worker.job import Job, Next, Park, Retry, Signal, Wake
+    from scribe_worker.records import Event, Failure, JobRecord, Page
+    from scribe_worker.settings import read_secret
+    from scribe_worker.text import printable
+
+__all__ = [
+    "App",
+    "BlockingClient",
+    "Client",
+    "ConfigError",
+    "Event",
+    "Failure",
+    "InvalidJob",
+    "Job",
+    "JobRecord",
+    "Next",
+    "Page",
+    "Park",
+    "PublicError",
+    "QueryError",
+    "Retry",
+    "Signal",
+    "Unavailable",
+    "Wake",
+    "connect",
+    "connect_blocking",
+    "printable",
+    "read_secret",
+]
+
+_LIGHTEST_FIRST = ("errors", "text", "job", "records", "settings", "app", "client", "blocking")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name in __all__:
+            from importlib import import_module
+
+            for home in _LIGHTEST_FIRST:
+                if found := getattr(import_module(f"{__name__}.{home}"), name, None):
+                    return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,113 @@
+"""Logs: one JSON object a line, or text on a terminal. No exception's text gets through."""
+
+import json
+import logging
+import os
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from typing import Any
+
+from loguru import logger
+
+from scribe_worker import failure
+from scribe_worker.text import printable
+
+VALKEY_ERROR_SECONDS = 60
+
+context: dict[str, str] = {}  # The job that this process is running.
+
+_COLOURS = {"WARNING": "33", "ERROR": "31", "CRITICAL": "31"}
+# These libraries' own messages quote URLs, replies and the repr of failed tasks.
+_QUOTING = {"asyncio", "uvloop", "websockets", "redis", "surrealdb", "opensearch", "urllib3"}
+_encode = json.JSONEncoder(separators=(",", ":"), default=lambda value: _plain(value)).encode
+
+
+def configure(level: str, style: str, *, tracebacks: bool = False) -> None:
+    """Take over loguru, `logging` and every hook that would print an uncaught traceback."""
+    terminal = sys.stderr.isatty()
+    as_text = style == "text" or (style == "auto" and terminal)
+    coloured = terminal and not os.environ.get("NO_COLOR")
+
+    def write(message: Any) -> None:
+        record = message.record
+        fields = {**context, **record["extra"]}
+        detail = ""
+        if record["exception"] and (error := record["exception"].value):
+            fields["diagnostic"] = diagnose(error)
+            if tracebacks:
+                detail = "".join(traceback.format_exception(error))
+        with suppress(Exception):  # A closed stream or an odd field must not fail a job.
+            line = _text(record, fields, coloured) if as_text else _json(record, fields)
+            data = f"{line}\n{detail}".encode(errors="replace")
+            while data:
+                data = data[os.write(2, data) :]
+
+    logger.remove()
+    logger.add(write, level=level, format=lambda _: "", backtrace=False, diagnose=False)
+    logging.basicConfig(handlers=[_Forward()], level=level, force=True)
+    logging.captureWarnings(True)
+    sys.excepthook = lambda _, error, __: _uncaught(error)
+    threading.excepthook = lambda args: _uncaught(args.exc_value)
+    sys.unraisablehook = lambda args: _uncaught(args.exc_value)
+
+
+def diagnose(error: BaseException) -> dict[str, str | None]:
+    return failure.diagnostic(failure.describe(error))
+
+
+class Throttled:
+    """Logs a repeating error at most once a period, with the count of those held back."""
+
+    def __init__(self, event: str, seconds: float) -> None:
+        self._event, self._seconds = event, seconds
+        self._quiet_until = float("-inf")
+        self._suppressed = 0
+
+    def __call__(self, error: BaseException) -> None:
+        if (now := time.monotonic()) < self._quiet_until:
+            self._suppressed += 1
+            return
+        logger.error(self._event, diagnostic=diagnose(error), suppressed=self._suppressed)
+        self._quiet_until, self._suppressed = now + self._seconds, 0
+
+
+def _json(record: Any, fields: dict[str, Any]) -> str:
+    head = {
+        "time": record["time"].isoformat(timespec="milliseconds"),
+        "level": record["level"].name.lower(),
+        "event": record["message"],
+    }
+    return _encode({**head, **fields, **head})
+
+
+def _text(record: Any, fields: dict[str, Any], coloured: bool) -> str:
+    level = record["level"].name
+    flat = {**fields, **(fields.get("diagnostic") or {}), "diagnostic": None}
+    pairs = " ".join(f"{name}={_plain(value)}" for name, value in flat.items() if value is not None)
+    event = printable(record["message"]).ljust(18)
+    if coloured:
+        event = f"\x1b[{_COLOURS.get(level, '1')}m{event}\x1b[0m"
+    return f"{record['time'].strftime('%H:%M:%S')} {level:<7} {event} {printable(pairs)}".rstrip()
+
+
+def _plain(value: object) -> str:
+    return type(value).__name__ if isinstance(value, BaseException) else str(value)
+
+
+def _uncaught(error: BaseException | None) -> None:
+    logger.opt(exception=error).error("uncaught_error")
+
+
+class _Forward(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        quoting = record.name.partition(".")[0] in _QUOTING
+        if quoting and record.levelno < logging.ERROR:
+            return
+        with suppress(Exception):
+            message = "library_error" if quoting else record.getMessage()
+            level = max(10, min(50, record.levelno // 10 * 10))
+            forward = logger.bind(logger=record.name).opt(exception=record.exc_info)
+            forward.log(logging.getLevelName(level), message)

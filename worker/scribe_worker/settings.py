@@ -1,0 +1,245 @@
+"""Every setting, with its variable, default, validation and help in one place."""
+
+import codecs
+import fcntl
+import json
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from scribe_worker import limits
+from scribe_worker.errors import ConfigError
+
+DEV_FILE = Path(".scribe-worker/dev.json")  # How `dev` tells other commands where its servers are.
+SECRET_BYTES = 64 * 1024
+
+Parser = Callable[[str], Any]  # Raises ValueError, saying what the value must be.
+
+
+def _number(kind: type[int] | type[float], low: float, high: float) -> Parser:
+    def parse(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not low <= value <= high:
+            noun = "a whole number" if kind is int else "a number"
+            raise ValueError(f"{noun} from {low} to {high}, not {text[:40]!r}")
+        return value
+
+    return parse
+
+
+def _choice(**choices: Any) -> Parser:
+    def parse(text: str) -> Any:
+        if text.lower() not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return choices[text.lower()]
+
+    return parse
+
+
+def _name(text: str) -> str:
+    if not limits.is_name(text):
+        raise ValueError(limits.NAME_RULE)
+    return text
+
+
+def _url(*schemes: str, credentials: bool) -> Parser:
+    def parse(text: str) -> str:
+        try:
+            parts = urlsplit(text)
+            valid = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
+        except ValueError:  # Its message would quote the URL.
+            valid = False
+        if not valid:
+            raise ValueError(f"a URL like {' or '.join(f'{s}://host:port' for s in schemes)}")
+        if "@" in parts.netloc and not credentials:
+            raise ValueError("free of credentials; use SURREAL_USER and SURREAL_PASSWORD_FILE")
+        return text
+
+    return parse
+
+
+def _setting(variable: str, default: Any, help: str, parse: Parser = str) -> Any:
+    return field(default=default, metadata={"variable": variable, "help": help, "parse": parse})
+
+
+_seconds = _number(float, 0.01, 86400)
+_flag = _choice(true=True, false=False, yes=True, no=False, **{"1": True, "0": False})
+
+
+@dataclass(frozen=True, repr=False)  # No repr: VALKEY_URL may hold a password.
+class Settings:
+    surreal_url: str = _setting(
+        "SURREAL_URL", "ws://127.0.0.1:8000", "The database", _url("ws", "wss", credentials=False)
+    )
+    surreal_namespace: str = _setting("SURREAL_NAMESPACE", "scribe", "Its namespace")
+    surreal_database: str = _setting("SURREAL_DATABASE", "scribe", "Its database")
+    surreal_user: str = _setting("SURREAL_USER", "root", "A root, namespace or database user")
+    surreal_password_file: str | None = _setting(
+        "SURREAL_PASSWORD_FILE", None, "That user's password, read at each sign-in"
+    )
+    valkey_url: str = _setting(
+        "VALKEY_URL",
+        "redis://127.0.0.1:6379",
+        "Valkey, or any node of a cluster; `rediss://` for TLS",
+        _url("redis", "rediss", "valkey", "valkeys", credentials=True),
+    )
+    valkey_password_file: str | None = _setting(
+        "VALKEY_PASSWORD_FILE", None, "Valkey's password, read at each connection"
+    )
+    valkey_ca_file: str | None = _setting(
+        "VALKEY_CA_FILE", None, "A CA to trust for Valkey, beside the system's"
+    )
+    valkey_cluster: bool = _setting("VALKEY_CLUSTER", False, "Whether Valkey is a cluster", _flag)
+    app: str = _setting("WORKER_APP", "scribe_handlers:app", "The app to run, as MODULE:ATTR")
+    concurrency: int = _setting(
+        "WORKER_CONCURRENCY", 2, "Jobs run at once, 1 to 16", _number(int, 1, 16)
+    )
+    realm: str = _setting("WORKER_REALM", "default", "Realms never see each other's jobs", _name)
+    queue: str = _setting("WORKER_QUEUE", "default", "The queue to work on and wake into", _name)
+    lease_seconds: float = _setting("WORKER_LEASE_SECONDS", 120, "A lease's length", _seconds)
+    renew_seconds: float = _setting(
+        "WORKER_RENEW_SECONDS", 30, "Time between renewals; shorter than the lease", _seconds
+    )
+    retry_min_seconds: float = _setting(
+        "WORKER_RETRY_MIN_SECONDS", 5, "The first retry's delay", _seconds
+    )
+    retry_max_seconds: float = _setting(
+        "WORKER_RETRY_MAX_SECONDS", 300, "The longest retry delay", _seconds
+    )
+    dispatch_rate: int = _setting(
+        "WORKER_DISPATCH_RATE",
+        100,
+        "Due rows that the dispatcher reads a second; 0 lifts the cap",
+        _number(int, 0, 1_000_000),
+    )
+    drain_seconds: float = _setting(
+        "WORKER_DRAIN_SECONDS", 25, "Time that runs get after SIGTERM", _number(float, 0, 86400)
+    )
+    start_seconds: float = _setting(
+        "WORKER_START_SECONDS", 30, "Deadline for an executor's start and for the checks", _seconds
+    )
+    executor_max_jobs: int = _setting(
+        "WORKER_EXECUTOR_MAX_JOBS",
+        100_000,
+        "Replace an executor after this many runs; 0 for never",
+        _number(int, 0, 10**9),
+    )
+    executor_max_memory_mb: int = _setting(
+        "WORKER_EXECUTOR_MAX_MEMORY_MB",
+        1024,
+        "Replace an executor after a run that took it past this many MiB; 0 for never",
+        _number(int, 0, 10**7),
+    )
+    history_days: float = _setting(
+        "WORKER_HISTORY_DAYS", 7, "How long a retired job's history stays", _number(float, 0, 3650)
+    )
+    heartbeat_file: str | None = _setting(
+        "WORKER_HEARTBEAT_FILE", None, "The heartbeat; by default in a private runtime folder"
+    )
+    metrics_file: str | None = _setting(
+        "WORKER_METRICS_FILE", None, "Where to write Prometheus metrics"
+    )
+    log_level: str = _setting(
+        "WORKER_LOG_LEVEL",
+        "INFO",
+        "`debug`, `info`, `warning` or `error`",
+        _choice(debug="DEBUG", info="INFO", warning="WARNING", error="ERROR"),
+    )
+    log_format: str = _setting(
+        "WORKER_LOG_FORMAT",
+        "auto",
+        "`json`, `text`, or `auto` for text on a terminal",
+        _choice(auto="auto", json="json", text="text"),
+    )
+
+    @classmethod
+    def load(cls, **overrides: object) -> Self:
+        """Take each setting from `overrides`, else the environment, else a running `dev`."""
+        given = {name: str(value) for name, value in overrides.items() if value is not None}
+        if unknown := given.keys() - VARIABLES.keys():
+            raise ConfigError(f"There is no setting named {min(unknown)}.")
+        environment = {name: text for name, text in os.environ.items() if text.strip()}
+        if "surreal_url" not in given and "SURREAL_URL" not in environment:
+            environment |= _running_dev()
+        values = {}
+        for setting in fields(cls):
+            variable = VARIABLES[setting.name]
+            if (text := given.get(setting.name, environment.get(variable))) is None:
+                continue
+            try:
+                values[setting.name] = setting.metadata["parse"](text.strip())
+            except ValueError as error:
+                label = f"{setting.name} ({variable})" if setting.name in given else variable
+                raise ConfigError(f"{label} must be {error}.") from None
+        return cls(**values)
+
+    def __post_init__(self) -> None:
+        if self.renew_seconds >= self.lease_seconds:
+            raise ConfigError(
+                f"WORKER_RENEW_SECONDS ({self.renew_seconds:g}) must be shorter than "
+                f"WORKER_LEASE_SECONDS ({self.lease_seconds:g}); a quarter of it works well."
+            )
+        if self.retry_min_seconds > self.retry_max_seconds:
+            raise ConfigError(
+                f"WORKER_RETRY_MIN_SECONDS ({self.retry_min_seconds:g}) must not exceed "
+                f"WORKER_RETRY_MAX_SECONDS ({self.retry_max_seconds:g})."
+            )
+
+
+VARIABLES = {setting.name: setting.metadata["variable"] for setting in fields(Settings)}
+
+
+def address(url: str) -> str:
+    """A server's URL without credentials, path or query: safe to show."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def read_secret(path: str | os.PathLike[str], setting: str) -> str:
+    """Read a secret as editors save it: a byte-order mark and outer line breaks are no part of it.
+
+    `setting` names the variable that gave the path, for error messages.
+    """
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(SECRET_BYTES + 1)
+    except OSError as error:
+        # The path is not quoted, since a common slip is to set the variable to the secret itself.
+        raise ConfigError(
+            f"Can't read the file that {setting} names ({error.strerror}); "
+            "set it to the path of a readable file."
+        ) from None
+    if len(data) > SECRET_BYTES:
+        raise ConfigError(f"The file that {setting} names is over {SECRET_BYTES} bytes.")
+    try:
+        lines = data.decode(encoding_of(data)).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    except UnicodeDecodeError:
+        raise ConfigError(f"The file that {setting} names is not text; save it as UTF-8.") from None
+    if not (secret := "\n".join(line for line in lines if line.strip())):
+        raise ConfigError(f"The file that {setting} names is empty; put the secret in it.")
+    return secret
+
+
+def encoding_of(head: bytes) -> str:
+    """The encoding of a text file that begins so. Windows PowerShell's `>` writes UTF-16."""
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def _running_dev() -> dict[str, str]:
+    """The settings of the `dev` that runs in this directory. It holds a lock while it lives."""
+    try:
+        with DEV_FILE.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return dict(json.load(file))
+    except (OSError, ValueError):
+        pass
+    return {}
