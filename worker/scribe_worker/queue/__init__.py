@@ -1,0 +1,1 @@
+"""Who runs which job now, in Valkey. All of it may be lost at any moment."""

@@ -1,0 +1,1 @@
+"""Jobs in SurrealDB, the source of truth."""

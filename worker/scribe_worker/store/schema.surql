@@ -1,0 +1,65 @@
+-- Migrations, applied in order, each in one transaction. A released one is never edited.
+
+-- name: 1
+DEFINE TABLE background_job SCHEMALESS PERMISSIONS NONE;
+DEFINE FIELD payload ON background_job DEFAULT {};
+-- The type comes before runAt, so that rows a replica can't run never stand in its way. The key
+-- comes last, so that a page among rows with one runAt is an index seek too.
+DEFINE INDEX background_job_due ON background_job FIELDS realm, queue, type, runAt, key;
+DEFINE TABLE background_job_event SCHEMALESS PERMISSIONS NONE;
+DEFINE TABLE background_job_pause SCHEMALESS PERMISSIONS NONE;
+
+-- Internal: writes wakes that have been validated. The update clause is also evaluated against
+-- an empty row, hence each `??`.
+DEFINE FUNCTION fn::background_job_wake($realm: string, $wakes: array) {
+    LET $now = time::now();
+    INSERT INTO background_job (
+        SELECT [$realm, type, key] AS id, $realm AS realm, type, key, queue, payload,
+            $now + duration::from_micros(micros) AS runAt, $now AS createdAt,
+            <string> rand::uuid() AS generation, 0 AS attempts
+        FROM $wakes
+    ) ON DUPLICATE KEY UPDATE
+        generation = $input.generation,
+        payload = $input.payload ?? payload,
+        runAt = time::min([runAt ?? $input.runAt, $input.runAt])
+    RETURN NONE;
+    RETURN NONE;
+} PERMISSIONS NONE;
+
+DEFINE FUNCTION fn::wake_job($type: string, $key: string, $options: option<object>) {
+    LET $given = $options ?? {};
+    LET $realm = $given.realm ?? "default";
+    LET $queue = $given.queue ?? "default";
+    LET $delay = $given.delay ?? 0;
+    LET $payload = $given.payload ?? NONE;
+    IF !(object::keys($given) ALLINSIDE ["payload", "delay", "queue", "realm"]) {
+        THROW "fn::wake_job: the options are payload, delay, queue and realm"
+    };
+    FOR $name IN [$type, $queue, $realm] {
+        IF !type::is_string($name) OR !string::matches($name, "^[A-Za-z0-9_][A-Za-z0-9_.:/-]{0,127}$") {
+            THROW "fn::wake_job: a type, queue or realm must be 1 to 128 letters, digits or _ . : / -"
+        }
+    };
+    IF bytes::len(<bytes> $key) > 1024 { THROW "fn::wake_job: a key may be 1024 bytes" };
+    IF !type::is_number($delay) OR !($delay >= 0 AND $delay <= 3153600000) {
+        THROW "fn::wake_job: a delay must be a number of seconds from 0 to 3153600000"
+    };
+    IF $payload != NONE {
+        IF !type::is_object($payload) { THROW "fn::wake_job: a payload must be an object" };
+        LET $json = encoding::json::encode($payload);
+        IF bytes::len(<bytes> $json) > 65536 {
+            THROW "fn::wake_job: a payload may be 65536 bytes of JSON"
+        };
+        -- Keep the brackets outside strings, then peel one level of them at a time.
+        LET $brackets = string::replace($json, <regex> '"(?:[^"\\\\]|\\\\.)*"|[^\\[\\]{}"]+', "");
+        IF string::len($brackets) > 64 AND array::fold(
+            <array> 0..32, $brackets, |$rest| string::replace($rest, <regex> '\\[\\]|\\{\\}', "")
+        ) != "" {
+            THROW "fn::wake_job: a payload may nest 32 levels deep"
+        };
+    };
+    RETURN fn::background_job_wake($realm, [{
+        type: $type, key: $key, queue: $queue, payload: $payload,
+        micros: <int> math::round($delay * 1000000)
+    }]);
+} PERMISSIONS NONE;
