@@ -1,0 +1,1 @@
+"""The processes that run handlers, and the template that forks them."""

@@ -1,0 +1,53 @@
+"""Chores that no job waits for."""
+
+import asyncio
+import os
+from contextlib import suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from loguru import logger
+
+from scribe_worker.log import Throttled, diagnose
+from scribe_worker.servers import Servers
+from scribe_worker.supervisor.tasks import SERVER_ERRORS
+
+if TYPE_CHECKING:
+    from scribe_worker.supervisor.metrics import Metrics
+
+METRICS_SECONDS = 5
+EXPIRY_SECONDS = 3600
+
+
+async def expire_history(servers: Servers) -> None:
+    age, after = timedelta(days=servers.settings.history_days), None
+    while True:
+        try:
+            after = await servers.history.expire(age, after)
+        except SERVER_ERRORS as error:
+            logger.error("history_expiry_failed", diagnostic=diagnose(error))
+            await asyncio.sleep(60)
+        else:
+            await asyncio.sleep(0.2 if after else max(1, min(EXPIRY_SECONDS, age.total_seconds())))
+
+
+async def write_metrics(servers: Servers, metrics: "Metrics", types: list[str]) -> None:
+    failed = Throttled("metrics_failed", 60)
+    while True:
+        backlogs = []
+        with suppress(*SERVER_ERRORS):  # The dispatcher reports outages.
+            backlogs = [await servers.controls.backlog(servers.settings.queue, t) for t in types]
+        try:
+            metrics.write(backlogs)
+        except OSError as error:
+            failed(error)
+        await asyncio.sleep(METRICS_SECONDS)
+
+
+async def reap_orphans() -> None:
+    """PID 1 inherits every orphan in the container. uvloop allows no SIGCHLD handler."""
+    while True:
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        await asyncio.sleep(1)
