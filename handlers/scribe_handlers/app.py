@@ -1,0 +1,10 @@
+"""The one place where the built-in job types are registered."""
+
+from scribe_handlers.access import checks, remedies
+from scribe_worker import App
+
+app = App()
+
+app.check(checks.check_access)
+app.remedy("worker_repository_hidden")(remedies.hidden_repository)
+app.remedy("worker_credential_refused")(remedies.refused_credential)

@@ -1,0 +1,36 @@
+"""`scribe-admin`: the web tier's side of the built-in jobs."""
+
+import sys
+
+import click
+
+from scribe_handlers.cli.access import access
+from scribe_worker import PublicError, printable
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="scribe-worker", message="%(prog)s %(version)s")
+def admin() -> None:
+    """Manage proposals, assets, orphaned data and the service account."""
+
+
+admin.add_command(access)
+
+
+def main() -> None:
+    """An error becomes one line, and never a traceback."""
+    try:
+        sys.exit(admin.main(prog_name="scribe-admin", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.ClickException as error:
+        message, code = error.format_message(), error.exit_code
+    except click.Abort:
+        message, code = "Stopped.", 1
+    except PublicError as error:
+        message, code = str(error), 1
+    except Exception as error:  # Its text may quote a secret.
+        message, code = f"Stopped by {type(error).__name__}.", 1
+    print(f"scribe-admin: {printable(message)}", file=sys.stderr)
+    sys.exit(code)

@@ -1,0 +1,3 @@
+from scribe_worker.cli import main
+
+main()

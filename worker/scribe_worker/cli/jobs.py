@@ -1,0 +1,280 @@
+"""`scribe-worker jobs`: wake, list, inspect and steer single jobs."""
+
+import asyncio
+import json
+import sys
+from datetime import datetime
+from typing import Any, BinaryIO, Literal
+
+import click
+import msgspec
+
+from scribe_worker import app as apps
+from scribe_worker import failure, limits
+from scribe_worker.cli import output, wake_file
+from scribe_worker.cli.root import settings_with
+from scribe_worker.client import Client
+from scribe_worker.errors import ConfigError, InvalidJob, PublicError, Unavailable
+from scribe_worker.job import Wake
+from scribe_worker.records import Event, Failure, JobId, JobRecord
+from scribe_worker.servers import Servers
+from scribe_worker.settings import Settings
+from scribe_worker.text import printable
+
+STATES = ("due", "running", "scheduled", "retrying", "parked")
+
+
+@click.group()
+def jobs() -> None:
+    """Wake, list, inspect and steer jobs."""
+
+
+@jobs.command()
+@click.argument("type", required=False)
+@click.argument("key", required=False)
+@click.option("--payload", metavar="JSON", help="Replaces the stored payload.")
+@click.option("--delay", type=float, metavar="S", help="Run no later than this many seconds.")
+@click.option("--queue", metavar="NAME", help="The queue for jobs that don't exist yet.")
+@click.option(
+    "--file",
+    type=click.File("rb"),
+    help="JSON Lines of type, key, payload, delay and queue; - for standard input.",
+)
+def wake(
+    type: str | None,
+    key: str | None,
+    payload: str | None,
+    delay: float | None,
+    queue: str | None,
+    file: BinaryIO | None,
+) -> None:
+    """Have a job run, creating it if need be."""
+    settings = settings_with(queue=queue)
+    if file is not None and (type, payload, delay) == (None, None, None):
+        wakes = wake_file.read(file, settings.queue)
+    elif file is None and type is not None and key is not None:
+        try:
+            parsed = None if payload is None else wake_file.parse(payload, dict[str, Any])
+        except InvalidJob as error:
+            raise InvalidJob(f"--payload is not a JSON object. {error}") from None
+        wakes = [Wake(type, key, parsed, 0 if delay is None else delay)]
+    else:
+        raise click.UsageError("Give either TYPE and KEY, or --file.")
+
+    async def main() -> None:
+        client = Client(settings)
+        try:
+            await client.wake_many(wakes)
+        except Unavailable as error:
+            if len(wakes) == 1:
+                raise
+            raise Unavailable(f"{error} Repeating the whole file is safe.") from None
+        finally:
+            await client.close()
+
+    asyncio.run(main())
+    print(f"Woke {len(wakes)} job{'' if len(wakes) == 1 else 's'}.")
+
+
+class _States:
+    """A job's state follows from its row, except that only Valkey knows what is running."""
+
+    def __init__(self, servers: Servers, required: bool = False) -> None:
+        self._servers, self._required = servers, required
+        self._running: dict[str, set[JobId]] = {}
+        self._unreachable = False
+
+    async def of(self, job: JobRecord, now: datetime) -> str:
+        if JobId(job.type, job.key) in await self._running_in(job.queue):
+            return "running"
+        if job.parked:
+            return "parked"
+        if job.run_at <= now:
+            return "due"
+        return "retrying" if job.attempts else "scheduled"
+
+    async def _running_in(self, queue: str) -> set[JobId]:
+        if queue not in self._running and not self._unreachable:
+            try:
+                _, self._running[queue] = await self._servers.queue(queue).survey()
+            except (Unavailable, ConfigError) as error:
+                if self._required:
+                    raise
+                self._unreachable = True
+                print(f"scribe-worker: Running jobs are shown as due. {error}", file=sys.stderr)
+        return self._running.get(queue, set())
+
+
+@jobs.command("list")
+@click.option("--type", help="Only this type.")
+@click.option("--state", type=click.Choice(STATES), help="Only jobs in this state.")
+@click.option("--queue", metavar="NAME", help="Only this queue.")
+@output.json_option
+def list_(type: str | None, state: str | None, queue: str | None, as_json: bool) -> None:
+    """List the realm's jobs, by type and key."""
+    if type is not None:
+        limits.check_name("type", type)
+
+    async def work(servers: Servers) -> None:
+        states, columns = _States(servers, required=state == "running"), _Columns()
+        after = None
+        while True:
+            page, now = await servers.jobs.page(None, type, after, 1000)
+            found = [
+                (job, found_state)
+                for job in page.items
+                if queue in (None, job.queue)
+                and state in (None, found_state := await states.of(job, now))
+            ]
+            if as_json:
+                for job, found_state in found:
+                    output.print_json(_as_object(job, found_state))
+            else:
+                columns.print([_as_row(job, found_state, now) for job, found_state in found])
+            if (after := page.after) is None:
+                break
+        if not as_json and not columns.widths:
+            print("No jobs match." if type or state or queue else "No jobs.")
+
+    output.with_servers(settings_with(), work)
+
+
+class _Columns:
+    """A table that prints as it goes, taking its widths from the first rows."""
+
+    HEADINGS = ("TYPE", "KEY", "QUEUE", "STATE", "DUE", "ATTEMPTS", "FAILURE")
+
+    def __init__(self) -> None:
+        self.widths: list[int] = []
+
+    def print(self, rows: list[tuple[str, ...]]) -> None:
+        if rows and not self.widths:
+            rows = [self.HEADINGS, *rows]
+            self.widths = [min(48, max(map(len, column))) for column in zip(*rows, strict=True)]
+        for row in rows:
+            print("  ".join(map(str.ljust, row, self.widths)).rstrip())
+
+
+def _as_row(job: JobRecord, state: str, now: datetime) -> tuple[str, ...]:
+    due = "never" if job.parked else output.relative(job.run_at, now)
+    why = job.failure and (job.failure.code or job.failure.error_class)
+    cells = (job.type, job.key, job.queue, state, due, str(job.attempts), why or "")
+    return tuple(map(printable, cells))
+
+
+def _as_object(job: JobRecord, state: str) -> dict[str, Any]:
+    return {**msgspec.to_builtins(job), "state": state}
+
+
+@jobs.command()
+@click.argument("type")
+@click.argument("key")
+@click.option("--app", metavar="MODULE:ATTR", help="The app whose remedies to show.")
+@output.json_option
+def show(type: str, key: str, app: str | None, as_json: bool) -> None:
+    """Show a job, why it fails, how to fix that, and its history."""
+    settings, id = settings_with(app=app), JobId.checked(type, key)
+
+    async def work(servers: Servers) -> tuple[JobRecord | None, str, datetime, list[Event]]:
+        job, now = await servers.jobs.get(id)
+        state = await _States(servers).of(job, now) if job else "retired"
+        return job, state, now, await servers.history.of(id)
+
+    job, state, now, history = output.with_servers(settings, work)
+    if job is None and not history:
+        raise _no_such_job(id)
+    remedy = job and _remedy(settings, job)
+    if as_json:
+        fields = _as_object(job, state) if job else {"type": type, "key": key, "state": state}
+        output.print_json({**fields, "remedy": remedy, "history": history})
+        return
+
+    facts = {"Job": f"{type} {key}", "State": state}
+    if job is not None:
+        facts |= {
+            "Queue": job.queue,
+            "Due": "never"
+            if job.parked
+            else f"{output.relative(job.run_at, now)} ({_at(job.run_at)})",
+            "Payload": json.dumps(job.payload, ensure_ascii=False),
+            "Attempts": str(job.attempts),
+            "Last error": job.last_error or "",
+            "Failure": failure.summary(job.failure) if job.failure else "",
+            "Message": (job.failure and job.failure.message) or "",
+        }
+    for name, fact in facts.items():
+        if fact:
+            print(f"{name:<11} {printable(fact)}")
+    if remedy:  # Never wrapped, so that its commands can be copied.
+        print("\nRemedy", *(f"  {printable(line)}" for line in remedy.split("\n")), sep="\n")
+    if history:
+        print()
+        rows = (
+            (
+                _at(e.at),
+                e.kind + " (stale)" * e.stale,
+                e.attempt,
+                output.span(e.seconds),
+                _detail(e),
+            )
+            for e in history
+        )
+        output.console().print(output.table(("WHEN", "RUN", ">ATTEMPT", ">TOOK", "DETAIL"), rows))
+
+
+def _at(time: datetime | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC" if time else ""
+
+
+def _detail(event: Event) -> str:
+    counts = [f"{name} {amount}" for name, amount in event.counts.items()]
+    return ", ".join([failure.summary(event.failure), *counts] if event.failure else counts)
+
+
+_REMEDIES = {
+    "invalid_payload": "Give it a payload that fits with `scribe-worker jobs wake TYPE KEY "
+    "--payload JSON`, or deploy a handler that accepts this one.",
+    "SIGKILL": "Something killed the process, most often the kernel for lack of memory.",
+}
+
+
+def _remedy(settings: Settings, job: JobRecord) -> str | None:
+    code = (job.failure or Failure(error_class="")).code
+    if code is None:
+        return None
+    try:
+        if remedy := apps.load(settings.app)._remedies.get(code):
+            return str(remedy(job))
+    except Exception as error:
+        why = error if isinstance(error, ConfigError) else failure.summary(failure.describe(error))
+        print(f"scribe-worker: No remedy from the app: {printable(str(why))}", file=sys.stderr)
+    return _REMEDIES.get(code)
+
+
+def _no_such_job(id: JobId) -> PublicError:
+    return PublicError(f"There is no job {id.type} {id.key!r}; see `scribe-worker jobs list`.")
+
+
+def _steering(action: Literal["retry", "park", "cancel"], done: str, help: str) -> None:
+    @jobs.command(action, help=help)
+    @click.argument("type")
+    @click.argument("key")
+    @output.json_option
+    def command(type: str, key: str, as_json: bool) -> None:
+        id = JobId.checked(type, key)
+
+        async def work(servers: Servers) -> None:
+            if (queue := await servers.controls.change(action, id)) is None:
+                raise _no_such_job(id)
+            servers.hints.add(queue, id)  # A worker drops the hint if the job is not due.
+
+        output.with_servers(settings_with(), work)
+        if as_json:
+            output.print_json({"type": type, "key": key, "done": action})
+        else:
+            print(f"{type} {printable(key)} {done}.")
+
+
+_steering("retry", "is due now", "Make a waiting, retrying or parked job due now.")
+_steering("park", "is parked until it is woken", "Keep a job from running until it is woken.")
+_steering("cancel", "is cancelled", "Delete a job, and stop it if it is running.")

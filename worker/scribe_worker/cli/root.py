@@ -1,0 +1,135 @@
+"""The commands that run servers and workers, and how every command ends."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from scribe_worker import failure, heartbeat
+from scribe_worker.errors import ConfigError, PublicError
+from scribe_worker.settings import DEV_FILE, Settings, read_secret
+from scribe_worker.text import printable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Loaded when asked for: they import the drivers, which the template must not inherit.
+_ELSEWHERE = {
+    "jobs": "jobs",
+    "migrate": "operate",
+    "pause": "operate",
+    "resume": "operate",
+    "status": "status",
+    "top": "top",
+    "doctor": "doctor",
+}
+
+
+def run() -> int:
+    """Run the command line. An error becomes one line, and never a traceback."""
+    try:
+        return int(root.main(prog_name="scribe-worker", standalone_mode=False) or 0)
+    except click.UsageError as error:
+        if isinstance(error, click.exceptions.NoArgsIsHelpError):
+            error.show()
+            return 2
+        command = error.ctx.command_path if error.ctx else "scribe-worker"
+        message, code = f"{error.format_message()} See `{command} --help`.", 2
+    except click.Abort:
+        return 130
+    except PublicError as error:
+        message, code = str(error), 1
+    except Exception as error:
+        message, code = f"Stopped by {failure.summary(failure.describe(error))}.", 1
+    print(f"scribe-worker: {printable(message)}", file=sys.stderr)
+    return code
+
+
+class _Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted([*self.commands, *_ELSEWHERE])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _ELSEWHERE:
+            return super().get_command(ctx, cmd_name)
+        module = importlib.import_module(f"{__package__}.{_ELSEWHERE[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+
+def _worker_options(command: F) -> F:
+    for name, metavar, help in (
+        ("--queue", "NAME", "The queue to work on.  [WORKER_QUEUE: default]"),
+        ("--app", "MODULE:ATTR", "The app to run.  [WORKER_APP: scribe_handlers:app]"),
+        ("--concurrency", "N", "Jobs run at once, 1 to 16.  [WORKER_CONCURRENCY: 2]"),
+    ):
+        command = click.option(name, metavar=metavar, help=help)(command)
+    return command
+
+
+def settings_with(**flags: object) -> Settings:
+    """The settings, with this command's flags over those given before its name."""
+    earlier = click.get_current_context().find_root().params
+    return Settings.load(**earlier | {k: v for k, v in flags.items() if v is not None})
+
+
+@click.group(
+    cls=_Root, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@_worker_options
+@click.version_option(package_name="scribe-worker", message="%(prog)s %(version)s")
+@click.pass_context
+def root(context: click.Context, /, **_: str | None) -> int:
+    """Run background jobs until SIGTERM. Servers and secrets come from the environment."""
+    if context.invoked_subcommand is not None:
+        return 0
+    from scribe_worker.supervisor.launch import launch
+
+    return launch(settings_with())
+
+
+@root.command()
+@_worker_options
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=DEV_FILE.parent,
+    show_default=True,
+    help="Where the jobs are kept.",
+)
+def dev(data_dir: Path, **flags: str | None) -> int:
+    """Start a local database and Valkey, and run a worker on them."""
+    from scribe_worker.local.servers import LocalServers
+    from scribe_worker.supervisor.launch import launch
+
+    servers = LocalServers(data_dir)
+    os.environ.update(servers.environment)
+    return launch(settings_with(**flags), tracebacks=True, servers=servers.announced)
+
+
+@root.command()
+@click.option("--data-dir", type=click.Path(file_okay=False, path_type=Path), required=True)
+@click.option("--port", type=click.IntRange(1, 65535), required=True)
+def database(data_dir: Path, port: int) -> None:
+    """Serve the local database alone, on loopback, for SURREAL_USER."""
+    from scribe_worker.local.servers import require_extra
+
+    require_extra()
+    from scribe_worker import log
+    from scribe_worker.local.database import run
+
+    settings = Settings.load(surreal_url=f"ws://127.0.0.1:{port}")
+    if settings.surreal_password_file is None:
+        raise ConfigError("The database needs a password; set SURREAL_PASSWORD_FILE.")
+    password = read_secret(settings.surreal_password_file, "SURREAL_PASSWORD_FILE")
+    log.configure(settings.log_level, settings.log_format)
+    run(data_dir, port, settings.surreal_user, password)
+
+
+@root.command()
+def healthcheck() -> int:
+    """Exit 0 only if the worker reached both servers in the last 15 seconds."""
+    return heartbeat.check()

@@ -1,0 +1,1 @@
+"""The local database and Valkey behind `dev` and the tests."""

@@ -1,0 +1,41 @@
+"""The `scribe` fixture. pytest loads this for every project, so it imports nothing up front."""
+
+import uuid
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from scribe_worker.testing import Sandbox
+
+
+@pytest.fixture(scope="session")
+def scribe_servers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[dict[str, str]]:
+    """The settings of a local database and Valkey. Override it to use servers of your own."""
+    from scribe_worker.local.servers import LocalServers
+
+    servers = LocalServers(tmp_path_factory.mktemp("scribe-servers"))
+    with servers.running():
+        yield servers.environment
+
+
+@pytest.fixture
+def scribe(
+    scribe_servers: dict[str, str],
+    tmp_path_factory: pytest.TempPathFactory,
+    monkeypatch: pytest.MonkeyPatch,
+) -> Iterator["Sandbox"]:
+    """An empty realm on real servers, which `connect()` finds through the environment."""
+    from scribe_worker.testing import Sandbox
+
+    environment = {
+        **scribe_servers,
+        "WORKER_REALM": f"test-{uuid.uuid4().hex}",
+        "WORKER_HEARTBEAT_FILE": str(tmp_path_factory.mktemp("scribe") / "heartbeat"),
+    }
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    sandbox = Sandbox(environment)
+    with sandbox.jobs:
+        yield sandbox
