@@ -1,0 +1,61 @@
+import pytest
+
+from scribe_worker import connect
+from scribe_worker.servers import Servers
+from scribe_worker.settings import Settings
+from tests.support.servers import TestServers
+from tests.support.worker import Lab
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests marked heavy")
+    parser.addoption("--surreal", metavar="BINARY", help="test on this SurrealDB server")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("heavy")])
+        items[:] = [item for item in items if not item.get_closest_marker("heavy")]
+
+
+@pytest.fixture(scope="session")
+def surreal(request):
+    return request.config.getoption("--surreal")
+
+
+@pytest.fixture(scope="session")
+def scribe_servers(tmp_path_factory, surreal):
+    """One database and one Valkey for each pytest process. Every test has a realm of its own."""
+    with TestServers(tmp_path_factory.mktemp("servers"), surreal).running() as servers:
+        yield servers.environment
+
+
+@pytest.fixture
+def own_servers(tmp_path, surreal, lab, monkeypatch):
+    """Servers that this test may stop, freeze or wipe. Ask for it before `jobs` or `servers`."""
+    with TestServers(tmp_path / "servers", surreal).running() as servers:
+        for name, value in servers.environment.items():
+            monkeypatch.setenv(name, value)
+        yield servers
+        lab.close()
+
+
+@pytest.fixture
+def lab(scribe, tmp_path, monkeypatch):
+    """Starts real workers and commands, in this test's realm."""
+    made = Lab(tmp_path)
+    monkeypatch.setenv("RECORD_DIR", str(tmp_path))
+    yield made
+    made.close()
+
+
+@pytest.fixture
+async def jobs(scribe):
+    async with connect() as client:
+        yield client
+
+
+@pytest.fixture
+async def servers(scribe):
+    async with Servers(Settings.load()) as opened:
+        yield opened
