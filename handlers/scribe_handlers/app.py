@@ -1,6 +1,7 @@
 """The one place where the built-in job types are registered."""
 
 from scribe_handlers.access import checks, remedies
+from scribe_handlers.storage.settings import clean_mirrors
 from scribe_worker import App
 
 app = App()
@@ -8,3 +9,5 @@ app = App()
 app.check(checks.check_access)
 app.remedy("worker_repository_hidden")(remedies.hidden_repository)
 app.remedy("worker_credential_refused")(remedies.refused_credential)
+app.remedy("worker_credential_unreadable")(remedies.refused_credential)
+app.startup(clean_mirrors)

@@ -1,6 +1,6 @@
 """The service account that reads private repositories: see docs/private-repositories.md."""
 
 from scribe_handlers.access.checks import check_access
-from scribe_handlers.access.credential import CREDENTIAL_REFUSED, CredentialRefused
+from scribe_handlers.access.credential import CredentialRefused
 
-__all__ = ["CREDENTIAL_REFUSED", "CredentialRefused", "check_access"]
+__all__ = ["CredentialRefused", "check_access"]

@@ -116,6 +116,12 @@ def open_storage(settings: StorageSettings) -> RepositoryStorage:
     return HttpStorage(connection, mirrors)
 
 
+async def clean_mirrors(jobs: object) -> None:
+    """A start-up task, for the replica whose jobs no longer use storage, and so never sweep."""
+    settings = StorageSettings.from_env()
+    Cache(settings.mirror_dir, settings.mirror_idle_seconds).sweep_if_due()
+
+
 _open_once = cache(open_storage)
 
 

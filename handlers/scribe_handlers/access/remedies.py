@@ -1,0 +1,63 @@
+"""What `scribe-worker jobs show` says about the two authorization failures."""
+
+import os
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from scribe_handlers.access.credential import read_credential
+from scribe_handlers.storage import InvalidName, check_repository
+from scribe_worker import ConfigError, JobRecord
+
+_USUAL_ACCOUNT = "scribe-web"
+_USUAL_FILE = "/etc/scribe/worker/reader.credential"
+
+
+def hidden_repository(job: JobRecord) -> str:
+    repo = _named(job, r"Repository (.+) does not exist, or ") or ""
+    try:
+        namespace = check_repository(repo).partition("/")[0]
+    except InvalidName:
+        repo, namespace = "NAMESPACE/NAME", "NAMESPACE"
+    purge = f"If it was deleted, remove its jobs and data:\n{_command('purge', repo)}"
+    endpoint = os.environ.get("SCRIBE_STORAGE_ENDPOINT", "").strip()
+    if endpoint and not endpoint.startswith("tls://"):
+        return (
+            f"There is no {repo} that the worker may read at SCRIBE_STORAGE_ENDPOINT."
+            f" Check its name and its permissions.\n{purge}"
+        )
+    account = _account()
+    return (
+        f"Account {account} has no grant on {repo} or its namespace, or the repository is gone.\n"
+        "To grant the namespace, run this on the storage server:\n"
+        f"{_command('access', 'grant', account, namespace)}\n{purge}"
+    )
+
+
+def refused_credential(job: JobRecord) -> str:
+    account = _named(job, r"The credential of account ([a-z0-9-]+) ") or _account()
+    output = os.environ.get("SCRIBE_READER_CREDENTIAL_FILE") or _USUAL_FILE
+    return (
+        "The credential has expired, was revoked or can't be read, or its account is disabled.\n"
+        "Issue a new one as a Vault administrator. Workers pick it up without a restart:\n"
+        f"{_command('access', 'credentials', 'create', account, '--output', output)}\n"
+        "If the account is disabled, enable it first:\n"
+        f"{_command('access', 'account', 'create', account)}"
+    )
+
+
+def _named(job: JobRecord, pattern: str) -> str | None:
+    found = re.match(pattern, job.failure.message or "") if job.failure else None
+    return found[1] if found else None
+
+
+def _account() -> str:
+    with suppress(ConfigError):
+        path = os.environ.get("SCRIBE_READER_CREDENTIAL_FILE") or _USUAL_FILE
+        return read_credential(Path(path)).account
+    return _USUAL_ACCOUNT
+
+
+def _command(*words: str) -> str:
+    return f"  {shlex.join(['scribe-admin', *words])}"
