@@ -5,6 +5,8 @@ import sys
 import click
 
 from scribe_handlers.cli.access import access
+from scribe_handlers.cli.incarnation import incarnation
+from scribe_handlers.cli.proposals import proposals
 from scribe_worker import PublicError, printable
 
 
@@ -15,6 +17,8 @@ def admin() -> None:
 
 
 admin.add_command(access)
+admin.add_command(incarnation)
+admin.add_command(proposals)
 
 
 def main() -> None:

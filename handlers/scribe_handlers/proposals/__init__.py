@@ -1,0 +1,1 @@
+"""Keeps every open proposal's comparison fresh: see docs/proposals.md."""
