@@ -132,6 +132,12 @@ async def test_each_outcome_in_a_batch_is_fenced_by_itself(store, jobs):
     assert [row.key for row in due.rows] == ["b", "d"]
 
 
+async def test_an_outcomes_payload_is_stored_exactly(store, jobs):
+    await store.wake(wakes())
+    await settle(store, await jobs.get(*ID), payload=b'{"a":2.3394653759894438e24,"b":[null]}')
+    assert (await jobs.get(*ID)).payload == {"a": 2.3394653759894438e24, "b": [None]}
+
+
 async def test_run_at_is_never_written_earlier_than_the_database_clock(store, jobs):
     await store.wake(wakes())
     before = await jobs.get(*ID)
@@ -151,7 +157,7 @@ async def test_a_scan_pages_through_ties_and_keeps_to_its_type_and_queue(store):
     await store.wake(wakes("later", delay=60))
     [first] = await store.scan("q", [Cursor("t", 0)], 10)
     at = first[0][0]
-    ties, beyond = await store.scan("q", [Cursor("t", *first[-1]), Cursor("t", at)], 100)
+    ties, beyond = await store.scan("q", [Cursor("t", *first[-1]), Cursor("t", at)], 15)
     assert first + ties == [(at, key) for key in keys]
     assert [key for _, key in beyond] == ["later"]
 

@@ -2,18 +2,15 @@
 
 import asyncio
 import os
-import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
-
-import msgspec
 
 from scribe_worker import limits
 from scribe_worker.errors import InvalidJob
 from scribe_worker.job import Wake
 from scribe_worker.records import Event, JobId, JobRecord, Page
 from scribe_worker.settings import Settings
-from scribe_worker.wakes import CheckedWake, check
+from scribe_worker.wakes import CheckedWake, as_statement, check
 
 if TYPE_CHECKING:
     from scribe_worker.servers import Servers
@@ -109,18 +106,7 @@ class Client:
         queue: str | None = None,
     ) -> tuple[str, dict[str, str]]:
         """Return a statement and its variables, for a transaction that you run yourself."""
-        wake = check(Wake(type, key, payload, delay, queue), self.queue)
-        options = {
-            "realm": self.realm,
-            "queue": wake.queue,
-            "delay": delay,
-            "payload": wake.payload,
-        }
-        name = f"wake_{secrets.token_hex(6)}"  # Several of these may share a transaction.
-        return (
-            f"fn::wake_job(${name}_type, ${name}_key, encoding::json::decode(${name}));",
-            {f"{name}_type": type, f"{name}_key": key, name: msgspec.json.encode(options).decode()},
-        )
+        return as_statement(check(Wake(type, key, payload, delay, queue), self.queue), self.realm)
 
     async def migrate(self, name: str, migrations: Sequence[str]) -> None:
         """Bring a schema of your own up to date: each step once, however many clients try."""

@@ -105,7 +105,7 @@ def _code(error: BaseException) -> str | None:
     # An SSLError's errno is OpenSSL's own number, and its reason is the symbol.
     if hasattr(error, "library") and _SYMBOL.fullmatch(reason := str(getattr(error, "reason", ""))):
         return reason
-    if isinstance(error, OSError) and error.errno in errno.errorcode:
+    if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
         return errno.errorcode[error.errno]
     if isinstance(error, TimeoutError):
         return "ETIMEDOUT"

@@ -1,5 +1,11 @@
 """Wakes on their way to the database."""
 
+import base64
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+import cbor2
 import msgspec
 
 from scribe_worker import limits
@@ -7,14 +13,18 @@ from scribe_worker.errors import InvalidJob
 from scribe_worker.job import Wake
 
 
-class CheckedWake(msgspec.Struct, omit_defaults=True):
-    """A wake within the limits, as the database takes it."""
+class CheckedWake(msgspec.Struct):
+    """A wake within the limits, with its payload as JSON."""
 
     type: str
     key: str
     queue: str
     micros: int
-    payload: msgspec.Raw | None = None
+    payload: bytes | None
+
+    def payload_field(self) -> dict[str, Any]:
+        """Absent, not null, when the stored payload is to be kept."""
+        return {} if self.payload is None else {"payload": msgspec.json.decode(self.payload)}
 
 
 def check(wake: Wake, default_queue: str) -> CheckedWake:
@@ -25,5 +35,30 @@ def check(wake: Wake, default_queue: str) -> CheckedWake:
     limits.check_name("queue", queue)
     limits.check_key(wake.key)
     limits.check_delay(wake.delay)
-    payload = None if wake.payload is None else msgspec.Raw(limits.encode_payload(wake.payload))
+    payload = None if wake.payload is None else limits.encode_payload(wake.payload)
     return CheckedWake(wake.type, wake.key, queue, round(wake.delay * 1e6), payload)
+
+
+def encode(wakes: Iterable[CheckedWake]) -> bytes:
+    return cbor2.dumps(
+        [
+            {
+                "type": w.type,
+                "key": w.key,
+                "queue": w.queue,
+                "micros": w.micros,
+                **w.payload_field(),
+            }
+            for w in wakes
+        ]
+    )
+
+
+def as_statement(wake: CheckedWake, realm: str) -> tuple[str, dict[str, str]]:
+    """A call of `fn::wake_job` whose variables are plain strings, which no SDK alters."""
+    options = {"realm": realm, "queue": wake.queue, "delay": wake.micros / 1e6}
+    encoded = base64.b64encode(cbor2.dumps(options | wake.payload_field())).decode()
+    name = f"wake_{secrets.token_hex(6)}"  # Several of these may share a transaction.
+    decoded = f"encoding::cbor::decode(encoding::base64::decode(${name}))"
+    variables = {f"{name}_type": wake.type, f"{name}_key": wake.key, name: encoded}
+    return f"fn::wake_job(${name}_type, ${name}_key, {decoded});", variables

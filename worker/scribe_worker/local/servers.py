@@ -23,7 +23,7 @@ START_SECONDS = 60
 
 
 def require_extra() -> None:
-    if not all(find_spec(module) for module in ("surrealdb_embedded", "cbor2", "rattler")):
+    if not all(find_spec(module) for module in ("surrealdb_embedded", "rattler")):
         raise ConfigError("The local servers need the extra `local`; install scribe-worker[local].")
 
 

@@ -54,15 +54,16 @@ UPSERT type::record("background_job_pause", $realm)
 SET paused = array::complement(paused ?? [], [$entry]) RETURN VALUE $before.paused ?? [];
 
 -- name: next_lane
+-- $after_type and $after_queue are the least strings beyond each; see jobs.surql on using >.
 SELECT queue, type FROM background_job
-WHERE realm = $realm AND queue = $queue AND type > $type ORDER BY type LIMIT 1;
+WHERE realm = $realm AND queue = $queue AND type >= $after_type ORDER BY type LIMIT 1;
 SELECT queue, type FROM background_job
-WHERE realm = $realm AND queue > $queue ORDER BY queue, type LIMIT 1;
+WHERE realm = $realm AND queue >= $after_queue ORDER BY queue, type LIMIT 1;
 
 -- name: backlog
 LET $now = time::now();
 LET $rows = SELECT runAt, attempts FROM background_job
-    WHERE realm = $realm AND queue = $queue AND type = $type AND runAt > d"1970-01-01"
+    WHERE realm = $realm AND queue = $queue AND type = $type AND runAt >= d"1970-01-01"
     ORDER BY runAt LIMIT $limit;
 LET $waiting = SELECT * FROM $rows WHERE runAt > $now AND runAt < $never;
 {

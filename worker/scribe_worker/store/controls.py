@@ -44,7 +44,8 @@ class Controls:
         found = [("", "")]
         while True:
             queue, type = found[-1]
-            variables = {"realm": self._realm, "queue": queue, "type": type}
+            beyond = {"after_queue": f"{queue} ", "after_type": f"{type} "}
+            variables = {"realm": self._realm, "queue": queue, **beyond}
             same_queue, next_queue = await self._database.query(SQL["next_lane"], variables)
             if not (rows := same_queue or next_queue):
                 return found[1:]

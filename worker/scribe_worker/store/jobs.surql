@@ -1,8 +1,9 @@
--- Batches travel as one JSON string each way. The SDK's CBOR codec is pure Python and would cost
--- more than the query, and it turns None into NONE, which drops a payload's nulls.
+-- A batch travels as one encoded value. The SDK's own codec is pure Python and would cost more
+-- than the query, and it turns None into NONE, which drops a payload's nulls. Payloads go in as
+-- CBOR, because the database's JSON parser can miss a float's last digit.
 
 -- name: wake
-fn::background_job_wake($scribe_realm, encoding::json::decode($scribe_wakes));
+fn::background_job_wake($scribe_realm, encoding::cbor::decode($scribe_wakes));
 
 -- name: ensure
 LET $now = time::now();
@@ -10,7 +11,7 @@ INSERT IGNORE INTO background_job (
     SELECT [$scribe_realm, type, key] AS id, $scribe_realm AS realm, type, key, queue, payload,
         $now + duration::from_micros(micros) AS runAt, $now AS createdAt,
         <string> rand::uuid() AS generation, 0 AS attempts
-    FROM encoding::json::decode($scribe_wakes)
+    FROM encoding::cbor::decode($scribe_wakes)
 ) RETURN NONE;
 
 -- name: reschedule
@@ -45,11 +46,14 @@ encoding::json::encode([
 -- Only the first bound of a range reaches the index, so these give the lower one alone and the
 -- caller drops what isn't due. Each cursor gets a statement of its own, with `#` replaced by its
 -- number, because a SELECT inside a closure uses no index at all.
+--
+-- Never use > on an index column other than the last: rows equal to the bound are counted against
+-- the LIMIT and then dropped, so a crowd at one runAt would hide all that follows it.
 
 -- name: scan_after
 encoding::json::encode(SELECT VALUE [time::nano(time::min([runAt, d"2250-01-01"])), key] FROM (
     SELECT runAt, key FROM background_job
-    WHERE realm = $realm AND queue = $queue AND type = $type# AND runAt > $at#
+    WHERE realm = $realm AND queue = $queue AND type = $type# AND runAt >= $at#
     ORDER BY runAt, key LIMIT $limit
 ));
 
@@ -70,7 +74,7 @@ encoding::json::encode(
 
 -- name: update
 LET $now = time::now();
-encoding::json::encode(encoding::json::decode($updates).map(|$write| {
+encoding::json::encode(encoding::cbor::decode($updates).map(|$write| {
     UPDATE type::record("background_job", $write.id) SET
         generation = <string> rand::uuid(),
         runAt = IF $write.at { time::max([<datetime> $write.at, $now]) }

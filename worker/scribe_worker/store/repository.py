@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol
 
+import cbor2
 import msgspec
 from surrealdb import Datetime, Null
 
@@ -11,7 +12,7 @@ from scribe_worker.job import Wake
 from scribe_worker.records import NEVER, Failure, JobId
 from scribe_worker.schedule import KEY, Schedule
 from scribe_worker.store.connection import Database, statements
-from scribe_worker.wakes import CheckedWake, check
+from scribe_worker.wakes import CheckedWake, check, encode
 
 _SQL = statements("jobs.surql")
 
@@ -137,6 +138,7 @@ class SurrealJobRepository:
         variables: dict[str, Any] = {"realm": self._realm, "queue": queue, "limit": limit}
         for number, (type, at, key) in enumerate(cursors):
             sql += _SQL["scan_after" if key is None else "scan_ties"].replace("#", str(number))
+            at += key is None
             variables |= {f"type{number}": type, f"at{number}": _exact(at), f"key{number}": key}
         return [_scanned(found) for found in await self._database.query(sql, variables)]
 
@@ -149,14 +151,15 @@ class SurrealJobRepository:
         return _watch((await self._database.query(_SQL["watch"], variables))[0])
 
     async def settle(self, writes: Sequence[Write]) -> set[str]:
-        sql, variables = "", {}
+        sql = ""
+        variables: dict[str, str | bytes] = {}
         if retiring := [write for write in writes if write.retire]:
             sql += _SQL["retire"]
             variables["retiring"] = self._ids(write.id for write in retiring)
             variables["retiring_generations"] = as_json([write.generation for write in retiring])
         if updates := [self._update(write) for write in writes if not write.retire]:
             sql += _SQL["update"]
-            variables["updates"] = as_json(updates)
+            variables["updates"] = cbor2.dumps(updates)
         # One busy job can make a large batch conflict for ever, so the caller splits it instead.
         results = await self._database.query(
             f"BEGIN;{sql}COMMIT;", variables, retry_conflicts=len(writes) == 1
@@ -168,19 +171,19 @@ class SurrealJobRepository:
             "id": (self._realm, *write.id),
             "generation": write.generation,
             "micros": round(write.delay * 1e6),
-            "at": write.at and write.at.astimezone(UTC),
-            "payload": write.payload and msgspec.Raw(write.payload),
+            "at": write.at and write.at.astimezone(UTC).isoformat(),
+            "payload": write.payload and msgspec.json.decode(write.payload),
             "attempts": write.attempts,
             "lastError": write.last_error,
-            "failure": write.failure,
+            "failure": msgspec.to_builtins(write.failure),
         }
         return {name: value for name, value in fields.items() if value is not None}
 
     def _ids(self, ids: Iterable[JobId]) -> str:
         return as_json([(self._realm, *id) for id in ids])
 
-    def _wake_variables(self, wakes: Sequence[CheckedWake]) -> dict[str, str]:
-        return {"scribe_realm": self._realm, "scribe_wakes": as_json(wakes)}
+    def _wake_variables(self, wakes: Sequence[CheckedWake]) -> dict[str, str | bytes]:
+        return {"scribe_realm": self._realm, "scribe_wakes": encode(wakes)}
 
 
 def _exact(nanoseconds: int) -> Datetime:
