@@ -1,0 +1,183 @@
+"""The real store and queue against a model of a few lines, through seeded random histories."""
+
+import asyncio
+import uuid
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    Bundle,
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    multiple,
+    rule,
+    run_state_machine_as_test,
+)
+
+from scribe_worker import Failure, Wake
+from scribe_worker.queue.connection import Script
+from scribe_worker.queue.leases import ValkeyJobQueue
+from scribe_worker.records import NEVER, JobId
+from scribe_worker.servers import Servers
+from scribe_worker.settings import Settings
+from scribe_worker.store.catalog import Jobs
+from scribe_worker.store.repository import SurrealJobRepository, Write
+from scribe_worker.wakes import check
+
+SETTINGS = settings(
+    max_examples=25,
+    stateful_step_count=30,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+IDS = st.sampled_from([JobId("t", "a"), JobId("t", "b"), JobId("u", "a")])
+PAYLOADS = st.sampled_from([None, {"n": 1}, {"n": None}])
+DUE, LATER, PARKED = range(3)
+
+
+def explore(machine):
+    with asyncio.Runner() as runner:
+        servers = runner.run(Servers(Settings.load()).ready())
+        try:
+            run_state_machine_as_test(lambda: machine(runner.run, servers), settings=SETTINGS)
+        finally:
+            runner.run(servers.close())
+
+
+class Store(RuleBasedStateMachine):
+    runs = Bundle("runs")
+
+    def __init__(self, run, servers):
+        super().__init__()
+        self.run, realm = run, uuid.uuid4().hex
+        self.store = SurrealJobRepository(servers.database, realm)
+        self.table = Jobs(servers.database, realm)
+        self.model = {}  # A job's dict is replaced at each write, so its identity is a generation.
+
+    @initialize(id=IDS)
+    def begin(self, id):
+        self.wake(id, None, DUE)
+
+    @rule(id=IDS, payload=PAYLOADS, when=st.sampled_from([DUE, LATER]))
+    def wake(self, id, payload, when):
+        self.run(self.store.wake([check(Wake(*id, payload, when * 1000), "q")]))
+        old = self.model.get(id, {"when": when, "payload": {}, "attempts": 0})
+        self.model[id] = old | {
+            "when": min(when, old["when"]),
+            "payload": payload or old["payload"],
+        }
+
+    @rule(id=IDS, payload=PAYLOADS)
+    def ensure(self, id, payload):
+        self.run(self.store.ensure([check(Wake(*id, payload), "q")]))
+        self.model.setdefault(id, {"when": DUE, "payload": payload or {}, "attempts": 0})
+
+    @rule(target=runs)
+    def read(self):
+        rows = self.run(self.store.read("q", [*self.model, JobId("t", "never")])).rows
+        due = [(id, job) for id, job in self.model.items() if job["when"] == DUE]
+        assert [(row.type, row.key) for row in rows] == [id for id, _ in due]
+        return multiple(*((*each, row.generation) for each, row in zip(due, rows, strict=True)))
+
+    @rule(ran=runs, then=st.sampled_from(["retire", "fail", DUE, LATER, PARKED]))
+    def settle(self, ran, then):
+        id, job, generation = ran
+        write = Write(id=id, generation=generation, retire=then == "retire")
+        if then == "fail":
+            write.attempts, write.failure, then = (
+                job["attempts"] + 1,
+                Failure(error_class="E"),
+                LATER,
+            )
+        write.delay, write.at = 1000 * (then == LATER), NEVER if then == PARKED else None
+        fresh = self.model.get(id) is job
+        assert bool(self.run(self.store.settle([write]))) == fresh
+        if fresh and write.retire:
+            del self.model[id]
+        elif fresh:
+            self.model[id] = job | {"when": then, "attempts": write.attempts}
+
+    @invariant()
+    def rows_match(self):
+        page, now = self.run(self.table.page())
+        assert self.model == {
+            (job.type, job.key): {
+                "when": job.parked + (job.run_at > now),
+                "payload": job.payload,
+                "attempts": job.attempts,
+            }
+            for job in page.items
+        }
+        assert all(bool(job.attempts) == bool(job.failure) for job in page.items)
+
+
+class Queue(RuleBasedStateMachine):
+    leases = Bundle("leases")
+
+    def __init__(self, run, servers):
+        super().__init__()
+        self.run, self.valkey = run, servers.valkey
+        self.queue = ValkeyJobQueue(servers.valkey, servers.settings, uuid.uuid4().hex)
+        self.ready, self.owners, self.again, self.expired = set(), {}, set(), set()
+
+    @rule(id=IDS)
+    def enqueue(self, id):
+        new = id not in self.ready and id not in self.owners
+        assert self.run(self.queue.enqueue([id])) == new
+        (self.again if id in self.owners else self.ready).add(id)
+
+    @rule(target=leases, most=st.integers(1, 3), brief=st.booleans())
+    def claim(self, most, brief):
+        token = uuid.uuid4().hex
+        claimed = self.run(self.queue.claim("tu", token, 0 if brief else 1000, most))
+        assert set(claimed.recovered) == self.expired
+        for id in claimed.recovered:
+            self.end(id, requeue=True)
+        assert len(claimed.ids) == min(most, len(self.ready))
+        for id in claimed.ids:
+            self.ready.remove(id)
+            self.owners[id] = token
+        self.expired = set(claimed.ids) if brief else set()
+        assert claimed.more == bool(self.ready)
+        return multiple(*((id, token) for id in claimed.ids))
+
+    @rule(lease=leases)
+    def renew(self, lease):
+        id, token = lease
+        kept = self.owners.setdefault(id, token) == token
+        assert self.run(self.queue.renew([lease], 1000)) == [kept]
+        if kept:
+            self.expired.discard(id)
+            self.again |= self.ready & {id}
+            self.ready.discard(id)
+
+    @rule(lease=leases, then=st.sampled_from(["done", "back", "front"]))
+    def finish(self, lease, then):
+        id, token = lease
+        owned = self.owners.get(id) == token
+        assert self.run(self.queue.finish([(id, token, then)])) == owned
+        if owned:
+            self.end(id, requeue=then != "done" or id in self.again)
+
+    @rule()
+    def wipe(self):
+        wipe = "for _, key in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('DEL', key) end"
+        self.run(self.valkey.run(Script(wipe), [], [f"{self.queue.prefix}*"]))
+        self.ready, self.owners, self.again, self.expired = set(), {}, set(), set()
+
+    def end(self, id, requeue):
+        del self.owners[id]
+        self.again.discard(id)
+        self.expired.discard(id)
+        if requeue:
+            self.ready.add(id)
+
+
+def test_the_store_follows_its_model(scribe):
+    explore(Store)
+
+
+def test_the_queue_follows_its_model(scribe):
+    explore(Queue)
