@@ -115,6 +115,16 @@ async def test_a_linked_work_tree_and_a_shallow_clone_are_readable(storage, root
         assert (await local.git("rev-list", head)).text == head
 
 
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give files to another user")
+async def test_a_repository_of_another_user_is_readable(storage, root):
+    repo = Repo.create(root, "team/app")
+    head = repo.commit("main", {"a": "one"})
+    for path in root.rglob("*"):
+        os.chown(path, 12345, -1)
+    assert (await storage.read_refs("team/app")).heads == {"main": head}
+    assert await read_file(storage, "team/app", head, "a") == "one"
+
+
 async def test_a_missing_repository_is_hidden_by_name(storage, root):
     head = Repo.create(root, "team/app").commit("main", {"a": "one"})
     with pytest.raises(RepositoryHidden, match="team/other") as raised:

@@ -67,6 +67,7 @@ class GitHttpServer(ThreadingHTTPServer):
         environment = ENVIRONMENT | {
             "GIT_PROJECT_ROOT": str(self.root),
             "GIT_HTTP_EXPORT_ALL": "1",
+            "GIT_CONFIG_PARAMETERS": "'safe.directory=*'",
             "GIT_PROTOCOL": protocol,
             "PATH_INFO": request.path,
             "QUERY_STRING": "service=git-upload-pack",

@@ -42,6 +42,7 @@ def refused_credential(job: JobRecord) -> str:
         "The credential has expired, was revoked or can't be read, or its account is disabled.\n"
         "Issue a new one as a Vault administrator. Workers pick it up without a restart:\n"
         f"{_command('access', 'credentials', 'create', account, '--output', output)}\n"
+        "If a container mounts that file, give --output its path on the host.\n"
         "If the account is disabled, enable it first:\n"
         f"{_command('access', 'account', 'create', account)}"
     )

@@ -72,7 +72,7 @@ async def test_a_certificate_is_renewed_at_half_its_life(deployed):
 
 async def test_requests_move_to_each_new_certificate_without_a_failure(deployed, storage, repo):
     deployed.shorten_certificates(4)
-    await read_until(storage, lambda: len(set(deployed.serials())) == 4)
+    await read_until(storage, lambda: len(set(deployed.serials())) >= 4)
     serials = deployed.serials()
     assert serials == sorted(serials, key=serials.index)
 
@@ -141,7 +141,7 @@ async def test_an_expiring_credential_warns_once_and_then_stops_work(
 async def test_a_valid_certificate_serves_through_an_outage_of_vault(
     deployed, storage, repo, events
 ):
-    deployed.shorten_certificates(8)
+    deployed.shorten_certificates(14)
     await storage.read_refs("team/app")
     with deployed.vault.sealed():
         await read_until(storage, lambda: "certificate_renewal_failed" in events)

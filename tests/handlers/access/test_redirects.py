@@ -1,0 +1,61 @@
+"""Neither server can send the worker, and so its certificate or its login, somewhere else."""
+
+import ssl
+
+import pytest
+
+from scribe_handlers.access.vault import Vault
+from scribe_handlers.storage import StorageError, StorageSettings, open_storage
+from tests.support.git import Repo
+from tests.support.git_http import GitHttpServer, Reply
+from tests.support.tls import write_server_files
+
+NAME = "git.localhost"
+
+
+@pytest.fixture
+def server(tmp_path):
+    """An HTTPS server that redirects whatever is asked under /moved to a path that works."""
+
+    def redirect(request):
+        if request.path.startswith("/moved/"):
+            target = f"{request.path.removeprefix('/moved')}?service=git-upload-pack"
+            return Reply(307, headers=(("Location", target),))
+        return None
+
+    write_server_files(tmp_path, NAME)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
+    server = GitHttpServer(tmp_path / "repositories")
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
+    server.url = server.url.replace("http:", "https:")
+    server.intercept = redirect
+    with server:
+        yield server
+
+
+async def test_storage_is_read_at_its_own_url_only(server, tmp_path):
+    async def fetch(url):
+        settings = StorageSettings(
+            url, tmp_path / "mirrors", ca_file=tmp_path / "ca.pem", server_name=NAME
+        )
+        storage = open_storage(settings)
+        try:
+            async with storage.objects("team/app", [head]) as local:
+                return (await local.git("rev-list", head)).text
+        finally:
+            await storage.close()
+
+    head = Repo.create(server.root, "team/app").commit("main", {"a": "one"})
+    with pytest.raises(StorageError, match="redirects are not followed"):
+        await fetch(f"{server.url}/moved")
+    assert [request.path.split("/")[1] for request in server.requests] == ["moved", "moved"]
+    assert await fetch(server.url) == head
+
+
+async def test_a_redirect_from_the_auth_server_is_an_outage(server, tmp_path):
+    vault = Vault(f"{server.url}/moved", (tmp_path / "ca.pem").read_text(), NAME)
+    with pytest.raises(StorageError) as raised:
+        await vault.call("POST", "auth/login", {"jwt": "proof"})
+    assert raised.value.code == "auth_unavailable"
+    assert len(server.requests) == 1

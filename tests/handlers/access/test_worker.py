@@ -1,0 +1,137 @@
+"""A real worker tracks a private repository, and its remedies are run as they are printed."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.git import Repo
+from tests.support.worker import BIN, until
+
+APP = "scribe_handlers:app"
+
+
+class Tracking:
+    """One worker, and one proposal from `topic` to `main`."""
+
+    def __init__(self, lab, deployed, repo, **settings):
+        self.lab, self.repo = lab, repo
+        self.deployed, self.env = deployed, deployed.worker_env
+        repo.commit("topic", {"b": "0"}, parents=["main"])
+        self.ahead = 1
+        self.worker = lab.start(app=APP, WORKER_RETRY_MAX_SECONDS=0.5, **self.env, **settings)
+        self.admin("proposals", "open", repo.name, "topic", "main")
+        self.wait_until_fresh()
+
+    def admin(self, *args):
+        return self.lab.run(*args, program="scribe-admin", **self.env)
+
+    def job(self):
+        (job,) = self.lab.json("jobs", "list")
+        return self.lab.json("jobs", "show", job["type"], job["key"], **self.env)[0]
+
+    def push(self):
+        self.ahead += 1
+        self.repo.commit("topic", {"b": str(self.ahead)})
+
+    def wait_until_fresh(self):
+        def fresh():
+            (proposal,) = self.lab.json(
+                "proposals", "list", self.repo.name, program="scribe-admin", **self.env
+            )
+            return (proposal.get("comparison") or {}).get("ahead") == self.ahead
+
+        until(fresh)
+
+    def failed_job(self):
+        return until(lambda: (job := self.job()).get("failure") and job)
+
+    def run_remedy(self, job, containing):
+        (command,) = [line for line in job["remedy"].splitlines() if containing in line]
+        path = {"PATH": f"{BIN}:{os.environ['PATH']}"}
+        subprocess.run(command, shell=True, check=True, env=self.deployed.admin_env | path)
+
+
+@pytest.mark.heavy
+def test_a_lost_grant_hides_the_repository_until_its_remedy_is_run(lab, deployed):
+    repo = Repo.create(deployed.root, "it's $(ours)/app")
+    repo.commit("main", {"a": "one"})
+    deployed.admin("grant", deployed.account, repo.name)
+    tracking = Tracking(lab, deployed, repo, PROPOSAL_CHECK_INTERVAL_SECONDS=5)
+
+    deployed.admin("ungrant", deployed.account, repo.name)
+    tracking.push()
+    job = tracking.failed_job()
+    assert job["failure"]["code"] == "worker_repository_hidden"
+    assert repo.name in job["failure"]["message"]
+
+    tracking.run_remedy(job, "access grant")
+    tracking.wait_until_fresh()
+    assert deployed.admin("grants", deployed.account) == "it's $(ours)\n"
+
+
+@pytest.mark.heavy
+def test_remedies_restore_a_refused_worker_and_no_secret_is_ever_shown(
+    lab, deployed, repo, tmp_path
+):
+    spy = tmp_path / "spy/git"
+    spy.parent.mkdir()
+    spy.write_text(
+        f'#!/bin/sh\n{{ echo "$@"; env; }} >> "{spy}.log"\nexec "{shutil.which("git")}" "$@"\n'
+    )
+    spy.chmod(0o755)
+    deployed.shorten_certificates(6)
+    tracking = Tracking(
+        lab,
+        deployed,
+        repo,
+        PROPOSAL_CHECK_INTERVAL_SECONDS=5,
+        PATH=f"{spy.parent}:{os.environ['PATH']}",
+        TMPDIR=spy.parent,
+        WORKER_LOG_LEVEL="debug",
+    )
+
+    keys = []
+    for refuse, remedies in [
+        (("credentials", "revoke", deployed.account, deployed.credential()["id"]), []),
+        (("account", "disable", deployed.account), ["account create"]),
+    ]:
+        keys.append(deployed.credential()["key"].splitlines()[2])
+        deployed.admin(*refuse)
+        job = tracking.failed_job()
+        assert job["failure"]["code"] == "worker_credential_refused"
+        tracking.push()
+        for remedy in (*remedies, "credentials create"):
+            tracking.run_remedy(job, remedy)
+        tracking.wait_until_fresh()
+        until(lambda: not tracking.job().get("failure"))
+
+    assert tracking.worker.stop() == 0
+    files = [tracking.worker.log, deployed.folder / "nginx.log", *spy.parent.rglob("*")]
+    files += (deployed.folder / "mirrors").rglob("*")
+    shown = f"{job} {tracking.job()}" + "".join(
+        path.read_text("latin-1") for path in files if path.is_file()
+    )
+    assert "http.sslKey=/dev/fd/" in shown
+    assert "certificate_issued" in shown
+    # Vault's batch tokens start with hvb., and every JWT header with eyJhbGci.
+    for secret in (*keys, "PRIVATE KEY", "hvb.", "eyJhbGci", deployed.vault.token):
+        assert secret not in shown
+
+
+def test_the_worker_refuses_to_start_without_a_credential_that_it_needs(lab):
+    done = lab.run("--app", APP, code=1, SCRIBE_AUTH_SERVER="https://127.0.0.1")
+    assert "SCRIBE_READER_CREDENTIAL_FILE is required for authenticated deployments" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_starting_worker_removes_idle_mirrors(lab, tmp_path):
+    idle, recent = (tmp_path / "mirrors" / f"mirror-{digit * 32}" for digit in "01")
+    for mirror in (idle, recent):
+        mirror.mkdir(parents=True)
+    os.utime(idle, (0, 0))
+    worker = lab.start(app=APP, SCRIBE_MIRROR_DIR=idle.parent)
+    until(lambda: not idle.exists())
+    assert worker.stop() == 0
+    assert recent.exists()
