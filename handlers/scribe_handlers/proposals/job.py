@@ -7,7 +7,7 @@ from loguru import logger
 
 from scribe_handlers.database import shared_client
 from scribe_handlers.proposals.compare import Pair, compare, missing_branch
-from scribe_handlers.proposals.model import Heads, Reference, Tracked
+from scribe_handlers.proposals.model import Comparison, Heads, Reference, Tracked
 from scribe_handlers.proposals.startup import check_interval
 from scribe_handlers.proposals.store import Pass, ProposalStore, Refresh
 from scribe_handlers.storage import GitError, MissingObjects, configured_storage
@@ -26,8 +26,12 @@ async def track_repository(
     tracked = Tracked.from_key(job.key)
     store = ProposalStore(shared_client())
     before, edited, page = await store.batch(tracked, EDITED + 1, BATCH + 1)
-    if not page and before == Pass():
-        return None
+    if not page:
+        if before == Pass():
+            return None
+        # The rest of the pass was pinned meanwhile. A new one finds out if anything is left.
+        await store.save_pass(tracked, Pass())
+        return Next(delay=0, payload=tracked)
     refs = await configured_storage().read_refs(tracked.repo)
     if refs.incarnation != tracked.incarnation:
         await store.save_pass(tracked, Pass())
@@ -36,24 +40,18 @@ async def track_repository(
 
     batch, after = choose(edited, page)
     failed = before.failed
-    async for writes in _refreshes(tracked.repo, batch, refs.heads, signal):
+    async for verdicts in _verdicts(tracked.repo, batch, refs.heads, signal):
         signal.check()
-        known = {reference.number: reference.failure for reference in batch}
-        pending = {reference.number for reference in batch if reference.edited}
-        news = [
-            write
-            for write in writes
-            if write.comparison or write.number in pending or write.failure != known[write.number]
-        ]
-        written = await store.refresh(tracked, news)
-        failures = [write for write in writes if write.failure]
-        for write in failures:
-            logger.warning(
-                "proposal_failed", repo=tracked.repo, number=write.number, code=write.failure
-            )
-        failed |= bool(failures)
-        compared = sum(1 for write in news if write.comparison and write.number in written)
-        job.count(compared=compared, failed=len(failures))
+        writes = [write for reference, write in verdicts if _is_news(reference, write)]
+        written = await store.refresh(tracked, writes)
+        job.count(compared=sum(1 for w in writes if w.comparison and w.number in written))
+        for _, write in verdicts:
+            if write.failure:
+                failed = True
+                job.count(failed=1)
+                logger.warning(
+                    "proposal_failed", repo=tracked.repo, number=write.number, code=write.failure
+                )
 
     progress = Pass() if after is None else Pass(after, failed)
     if progress != before:
@@ -77,20 +75,30 @@ def choose(
     return list(batch.values()), None
 
 
-async def _refreshes(
+def _is_news(reference: Reference, write: Refresh) -> bool:
+    return bool(write.comparison) or reference.edited or write.failure != reference.failure
+
+
+def _verdict(
+    reference: Reference, comparison: Comparison | None = None, failure: str | None = None
+) -> tuple[Reference, Refresh]:
+    return reference, Refresh(reference.number, reference.version, comparison, failure)
+
+
+async def _verdicts(
     repo: str, batch: Sequence[Reference], branches: dict[str, str], signal: Signal
-) -> AsyncIterator[list[Refresh]]:
+) -> AsyncIterator[list[tuple[Reference, Refresh]]]:
     """A verdict on every proposal, in groups that are worth storing as soon as they are known."""
     settled = []
     stale: dict[Pair, list[Reference]] = {}
     for reference in batch:
         heads = Heads(branches.get(reference.source), branches.get(reference.target))
         if heads == reference.compared:
-            settled.append(Refresh(reference.number, reference.version))
+            settled.append(_verdict(reference))
         elif heads.source and heads.target:
             stale.setdefault(Pair(heads.source, heads.target), []).append(reference)
         else:
-            settled.append(Refresh(reference.number, reference.version, missing_branch(heads)))
+            settled.append(_verdict(reference, missing_branch(heads)))
     yield settled
 
     groups = [list(stale)] if stale else []
@@ -101,12 +109,11 @@ async def _refreshes(
             commits = [commit for pair in pairs for commit in pair]
             async with configured_storage().objects(repo, commits) as local:
                 found = await compare(local, pairs, signal)
+        # Any other error is the whole repository's, and fails the run.
         except (GitError, MissingObjects) as error:
-            # Any other error is the whole repository's, and fails the run.
             if len(pairs) > 1:
-                groups = [[pair] for pair in pairs]
+                groups = [[pair] for pair in pairs]  # One at a time, to find whose fault it is.
             else:
-                code = str(error.code)
-                yield [Refresh(r.number, r.version, failure=code) for r in stale[pairs[0]]]
+                yield [_verdict(each, failure=str(error.code)) for each in stale[pairs[0]]]
         else:
-            yield [Refresh(r.number, r.version, found[p]) for p in pairs for r in stale[p]]
+            yield [_verdict(each, found[pair]) for pair in pairs for each in stale[pair]]

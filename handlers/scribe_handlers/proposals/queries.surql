@@ -73,6 +73,7 @@ SET realm = $realm, repo = $repo, after = $after, failed = $failed RETURN NONE;
 DELETE type::record("proposal_pass", [$realm, $repo, $incarnation]);
 
 -- name: jobs
+-- Not `>`: with a LIMIT, that can find nothing if the index has many rows equal to the bound.
 encoding::json::encode(SELECT VALUE job FROM (
-    SELECT job FROM proposal WHERE realm = $realm AND job > $after ORDER BY job LIMIT $limit
+    SELECT job FROM proposal WHERE realm = $realm AND job >= $first ORDER BY job LIMIT $limit
 ));

@@ -159,7 +159,8 @@ class ProposalStore:
 
     async def tracked_after(self, key: str) -> list[Tracked]:
         """The next few repositories with an active proposal, in the order of their jobs' keys."""
-        keys = msgspec.json.decode(await self._run("jobs", after=key, limit=PAGE), type=list[str])
+        found = await self._run("jobs", first=f"{key}\x01", limit=PAGE)  # Keys are printable.
+        keys = msgspec.json.decode(found, type=list[str])
         return [Tracked.from_key(key) for key in dict.fromkeys(keys)]
 
     async def _write(
