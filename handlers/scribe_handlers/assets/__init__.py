@@ -1,0 +1,1 @@
+"""A search index and thumbnails of the files on a default branch: see docs/assets.md."""
