@@ -1,6 +1,11 @@
 """The one place where the built-in job types are registered."""
 
 from scribe_handlers.access import checks, remedies
+from scribe_handlers.assets import derive, follow, index
+from scribe_handlers.assets.settings import check_settings
+from scribe_handlers.assets.state import DERIVE, INDEX, Assets
+from scribe_handlers.maintenance import leftovers, purge
+from scribe_handlers.maintenance.model import LEFTOVERS, PURGE, Purge, Report
 from scribe_handlers.proposals.job import track_repository
 from scribe_handlers.proposals.startup import check_interval, ensure_jobs
 from scribe_handlers.storage.settings import clean_mirrors
@@ -17,3 +22,10 @@ app.startup(clean_mirrors)
 app.handler("proposal.repository")(track_repository)
 app.check(check_interval)
 app.startup(ensure_jobs)
+
+app.handler(INDEX, payload=Assets, timeout=follow.TIMEOUT)(index.index_assets)
+app.handler(DERIVE, payload=Assets, timeout=follow.TIMEOUT)(derive.derive_assets)
+app.check(check_settings)
+
+app.handler(LEFTOVERS, payload=Report, timeout=leftovers.TIMEOUT)(leftovers.find_leftovers)
+app.handler(PURGE, payload=Purge, timeout=purge.TIMEOUT)(purge.purge_repository)

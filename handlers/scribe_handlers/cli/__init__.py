@@ -5,7 +5,9 @@ import sys
 import click
 
 from scribe_handlers.cli.access import access
+from scribe_handlers.cli.assets import assets
 from scribe_handlers.cli.incarnation import incarnation
+from scribe_handlers.cli.maintenance import leftovers, purge
 from scribe_handlers.cli.proposals import proposals
 from scribe_worker import PublicError, printable
 
@@ -19,6 +21,9 @@ def admin() -> None:
 admin.add_command(access)
 admin.add_command(incarnation)
 admin.add_command(proposals)
+admin.add_command(assets)
+admin.add_command(leftovers)
+admin.add_command(purge)
 
 
 def main() -> None:

@@ -1,0 +1,39 @@
+"""The one list of stores. Whatever is named here is both counted and purged."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+
+from scribe_handlers.assets import state as assets
+from scribe_handlers.assets.settings import NotConfigured
+from scribe_handlers.maintenance import stores
+from scribe_handlers.maintenance.stores import Store, table
+from scribe_handlers.proposals import store as proposals
+from scribe_handlers.proposals.model import JOB_TYPE as PROPOSAL_JOB
+from scribe_worker import Client
+
+# In the order of a purge. Jobs come first, since they would refill the others.
+STORES: dict[str, Callable[[Client], AbstractAsyncContextManager[Store]]] = {
+    "jobs": stores.jobs,
+    "job_history": stores.history(PROPOSAL_JOB, assets.INDEX, assets.DERIVE),
+    "proposals": table("proposal", proposals.migrate),
+    "snapshots": table("proposal_snapshot", proposals.migrate),
+    "feed_events": table("proposal_event", proposals.migrate),
+    "proposal_passes": table("proposal_pass", proposals.migrate),
+    "asset_state": table("asset_state", assets.install),
+    "asset_skips": table("asset_skip", assets.install),
+    "search_documents": stores.search_documents,
+    "thumbnails": stores.thumbnails,
+}
+
+
+@asynccontextmanager
+async def open_stores(jobs: Client) -> AsyncIterator[tuple[dict[str, Store], dict[str, str]]]:
+    """The stores that this deployment has, and why it lacks each of the others."""
+    opened, skipped = {}, {}
+    async with AsyncExitStack() as stack:
+        for name, opener in STORES.items():
+            try:
+                opened[name] = await stack.enter_async_context(opener(jobs))
+            except NotConfigured as error:
+                skipped[name] = str(error)
+        yield opened, skipped
