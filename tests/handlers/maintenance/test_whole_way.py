@@ -1,0 +1,99 @@
+"""Real workers and the real commands."""
+
+import pytest
+
+from scribe_handlers.maintenance.model import PURGE
+from scribe_handlers.maintenance.registry import STORES
+from tests.handlers.maintenance.stock import fill, held
+from tests.support.site import picture
+from tests.support.worker import eventually
+
+TYPES = ("proposal.repository", "assets.index", "assets.derive")
+
+
+@pytest.mark.heavy
+@pytest.mark.xdist_group("opensearch")
+@pytest.mark.timeout(600)
+async def test_a_deleted_repository_is_found_and_purged_and_its_neighbour_stays_whole(
+    site, jobs, lab, pytestconfig
+):
+    def admin(*arguments):
+        return lab.json(*arguments, program="scribe-admin")
+
+    site.add_search(pytestconfig)
+    site.set("ASSET_CHECK_INTERVAL_SECONDS", "1")
+    for queue in ("default", "assets-index", "assets-derive"):
+        lab.start("--queue", queue, app=None, PROPOSAL_CHECK_INTERVAL_SECONDS=5)
+    files = {"logo.png": picture(), "broken.png": "?"} | {f"{n}.txt": "" for n in range(600)}
+    repos = {name: site.repo(name, files) for name in ("team/app", "team/app2")}
+    keys = {}
+    for name, repo in repos.items():
+        keys[name] = dict(
+            zip(TYPES, (f"{name}/{repo.mark_incarnation()}", name, name), strict=True)
+        )
+        repo.commit("feature", {"new.txt": ""}, parents=["main"])
+        lab.run("assets", "enable", name, program="scribe-admin")
+        admin("proposals", "open", name, "feature", "main")
+
+    async def all_have_worked():
+        return all([await jobs.history(*job) for name in repos for job in keys[name].items()])
+
+    await eventually(all_have_worked, 120)
+    whole = await held(site, jobs, "team/app2")
+    assert set(whole) == set(STORES) - {"proposal_passes"}
+    assert whole["search_documents"] == 602
+
+    site.delete(repos["team/app"])
+
+    async def all_fail():
+        rows = [await jobs.get(*job) for job in keys["team/app"].items()]
+        return all(row.failure and row.failure.code == "worker_repository_hidden" for row in rows)
+
+    await eventually(all_fail)
+    [status] = admin("assets", "status", "team/app")
+    assert (status["index"]["state"], status["derive"]["code"]) == (
+        "failing",
+        "worker_repository_hidden",
+    )
+
+    [report] = admin("leftovers", "--wait")
+    [leftover] = report["leftovers"]
+    assert (leftover["repo"], leftover["state"], report["skipped"]) == ("team/app", "gone", {})
+    assert leftover["counts"].pop("job_history") > whole["job_history"]
+    assert leftover["counts"] == {name: n for name, n in whole.items() if name != "job_history"}
+
+    [purged] = admin("purge", "team/app", "--yes", "--wait")
+    assert purged["removed"].pop("job_history") > whole["job_history"]
+    assert (purged["outcome"], purged["removed"]) == ("purged", leftover["counts"])
+    assert await held(site, jobs, "team/app") == {}
+    assert await held(site, jobs, "team/app2") == whole
+    assert admin("leftovers", "--wait")[0]["leftovers"] == []
+    assert [file["repo"] for file in admin("assets", "search", "logo")] == ["team/app2"]
+
+
+async def test_the_commands_ask_report_and_need_no_extra(site, jobs, lab, tmp_path):
+    def admin(*arguments, **options):
+        return lab.run(*arguments, program="scribe-admin", **options)
+
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['PIL'] = None")
+    await fill(jobs, "team/my app", proposals=2, thumbnails=1)
+    admin("purge", "team/my app", input=b"n\n", code=1)
+    assert await jobs.get(PURGE, "team/my app") is None
+
+    lab.start(app=None, PYTHONPATH=tmp_path)
+    shown = admin("leftovers", "--wait", PYTHONPATH=tmp_path).stdout
+    assert "team/my app  gone   2 proposals, 1 thumbnails" in shown
+    assert "Skipped search_documents: OPENSEARCH_URL is not set" in shown
+    assert "scribe-admin purge 'team/my app'" in shown
+    assert admin("leftovers", "--last").stdout == shown
+
+    done = admin("purge", "team/my app", "--wait", input=b"y\n")
+    assert "Purged team/my app. Items removed: 3" in done.stdout
+    refused = admin("purge", "team/witness", "--yes", "--wait", code=1)
+    assert "nothing was removed: it exists" in refused.stderr
+
+
+def test_waiting_ends_when_the_job_fails(site, lab):
+    lab.start(app=None, SCRIBE_STORAGE_ENDPOINT="")
+    failed = lab.run("leftovers", "--wait", program="scribe-admin", code=1)
+    assert "failed, and will retry: No repository storage is configured" in failed.stderr
