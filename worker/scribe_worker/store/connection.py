@@ -7,9 +7,7 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
-from surrealdb.connections.async_ws import AsyncWsSurrealConnection
 from surrealdb.errors import (
-    ConnectionUnavailableError,
     NotAllowedError,
     ServerError,
     SurrealError,
@@ -18,6 +16,7 @@ from surrealdb.errors import (
 from scribe_worker import failure
 from scribe_worker.errors import ConfigError, QueryError, Unavailable
 from scribe_worker.settings import Settings, address, read_secret
+from scribe_worker.store.socket import Socket
 
 DEADLINE_SECONDS = 10.0
 CONNECT_SECONDS = 5.0
@@ -33,46 +32,30 @@ def statements(file: str) -> dict[str, str]:
     return found
 
 
-class _Socket(AsyncWsSurrealConnection):
-    """The SDK reopens a dropped socket without signing in again. This one stays closed."""
-
-    @property
-    def is_open(self) -> bool:
-        return self.recv_task is not None and not self.recv_task.done()
-
-    async def open(self) -> None:
-        await super().connect()
-
-    async def connect(self, url: str | None = None) -> None:
-        if not self.is_open:
-            raise ConnectionUnavailableError("The connection is closed.")
-
-    def abort(self) -> None:
-        """Close without the handshake, which a frozen server would never answer."""
-        if self.socket is not None:
-            self.socket.transport.abort()
-        if self.recv_task is not None:
-            self.recv_task.cancel()
-
-
 class Database:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._socket: _Socket | None = None
+        self._socket: Socket | None = None
         self._opening = asyncio.Lock()
 
     async def query(
-        self, sql: str, variables: Mapping[str, Any] | None = None, *, retry_conflicts: bool = True
+        self,
+        sql: str,
+        variables: Mapping[str, Any] | None = None,
+        *,
+        plain: bool = False,
+        retry_conflicts: bool = True,
     ) -> list[Any]:
         """Return each statement's result, or raise for the first that failed.
 
         A conflict runs all of `sql` again, so it must write in one transaction at most.
+        `plain` is faster, and leaves the database's own types as CBOR tags.
         """
         give_up = time.monotonic() + DEADLINE_SECONDS
         pause = 0.002
         while True:
             try:
-                return _results(await self._send(sql, dict(variables or {}), give_up))
+                return _results(await self._send(sql, dict(variables or {}), plain, give_up))
             except QueryError as error:
                 late = time.monotonic() > give_up - 1
                 if error.code != CONFLICT or not retry_conflicts or late:
@@ -85,18 +68,22 @@ class Database:
             self._drop(self._socket)
             await asyncio.sleep(0)  # The transport closes on the loop's next turn.
 
-    def _drop(self, socket: _Socket) -> None:
+    def _drop(self, socket: Socket) -> None:
         socket.abort()
         if self._socket is socket:
             self._socket = None
 
-    async def _send(self, sql: str, variables: dict[str, Any], give_up: float) -> dict[str, Any]:
+    async def _send(
+        self, sql: str, variables: dict[str, Any], plain: bool, give_up: float
+    ) -> dict[str, Any]:
         socket = None
         try:
             async with asyncio.timeout(give_up - time.monotonic()):
                 for _ in range(2):
                     socket = await self._signed_in()
-                    reply = await socket.query_raw(sql, variables)
+                    reply = await (socket.query_plain if plain else socket.query_raw)(
+                        sql, variables
+                    )
                     if not _signed_out(reply):
                         return reply
                     self._drop(socket)  # Nothing ran, so it is safe to sign in and resend.
@@ -111,7 +98,7 @@ class Database:
             ) from error
         raise self._refusal()
 
-    async def _signed_in(self) -> _Socket:
+    async def _signed_in(self) -> Socket:
         if self._socket is not None and self._socket.is_open:
             return self._socket
         async with asyncio.timeout(CONNECT_SECONDS), self._opening:
@@ -119,11 +106,11 @@ class Database:
                 self._socket = await self._open()
             return self._socket
 
-    async def _open(self) -> _Socket:
+    async def _open(self) -> Socket:
         settings = self._settings
         file = settings.surreal_password_file
         password = read_secret(file, "SURREAL_PASSWORD_FILE") if file else None
-        socket = _Socket(settings.surreal_url, streaming=False)
+        socket = Socket(settings.surreal_url)
         try:
             await socket.open()
             if password is not None:
@@ -139,7 +126,7 @@ class Database:
             raise
         return socket
 
-    async def _sign_in(self, socket: _Socket, password: str) -> None:
+    async def _sign_in(self, socket: Socket, password: str) -> None:
         """Try the user at each level at which it could be defined."""
         settings = self._settings
         root = {"username": settings.surreal_user, "password": password}

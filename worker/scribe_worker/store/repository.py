@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import cbor2
 import msgspec
-from surrealdb import Datetime, Null
+from surrealdb import Null
 
 from scribe_worker.job import Wake
 from scribe_worker.records import NEVER, Failure, JobId
@@ -15,6 +16,7 @@ from scribe_worker.store.connection import Database, statements
 from scribe_worker.wakes import CheckedWake, check, encode
 
 _SQL = statements("jobs.surql")
+_DATETIME_TAG = 12
 
 
 class Row(msgspec.Struct, array_like=True):
@@ -105,12 +107,13 @@ _scanned = msgspec.json.Decoder(list[tuple[int, str]]).decode
 class SurrealJobRepository:
     def __init__(self, database: Database, realm: str) -> None:
         self._database, self._realm = database, realm
+        self._query = partial(database.query, plain=True)
 
     async def wake(self, wakes: Sequence[CheckedWake]) -> None:
-        await self._database.query(_SQL["wake"], self._wake_variables(wakes))
+        await self._query(_SQL["wake"], self._wake_variables(wakes))
 
     async def ensure(self, wakes: Sequence[CheckedWake]) -> None:
-        await self._database.query(_SQL["ensure"], self._wake_variables(wakes))
+        await self._query(_SQL["ensure"], self._wake_variables(wakes))
 
     async def transact(
         self, sql: str, variables: dict[str, Any], wakes: Sequence[CheckedWake]
@@ -140,15 +143,15 @@ class SurrealJobRepository:
             sql += _SQL["scan_after" if key is None else "scan_ties"].replace("#", str(number))
             at += key is None
             variables |= {f"type{number}": type, f"at{number}": _exact(at), f"key{number}": key}
-        return [_scanned(found) for found in await self._database.query(sql, variables)]
+        return [_scanned(found) for found in await self._query(sql, variables)]
 
     async def read(self, queue: str, ids: Iterable[JobId]) -> Reading:
         variables = {"realm": self._realm, "queue": queue, "ids": self._ids(ids)}
-        return _reading((await self._database.query(_SQL["read"], variables))[0])
+        return _reading((await self._query(_SQL["read"], variables))[0])
 
     async def watch(self, ids: Iterable[JobId]) -> Watch:
         variables = {"realm": self._realm, "ids": self._ids(ids)}
-        return _watch((await self._database.query(_SQL["watch"], variables))[0])
+        return _watch((await self._query(_SQL["watch"], variables))[0])
 
     async def settle(self, writes: Sequence[Write]) -> set[str]:
         sql = ""
@@ -161,7 +164,7 @@ class SurrealJobRepository:
             sql += _SQL["update"]
             variables["updates"] = cbor2.dumps(updates)
         # One busy job can make a large batch conflict for ever, so the caller splits it instead.
-        results = await self._database.query(
+        results = await self._query(
             f"BEGIN;{sql}COMMIT;", variables, retry_conflicts=len(writes) == 1
         )
         return {each for found in results if found for each in msgspec.json.decode(found)}
@@ -186,10 +189,9 @@ class SurrealJobRepository:
         return {"scribe_realm": self._realm, "scribe_wakes": encode(wakes)}
 
 
-def _exact(nanoseconds: int) -> Datetime:
+def _exact(nanoseconds: int) -> cbor2.CBORTag:
     """A cursor must keep the database's nanoseconds, which Python's datetime would drop."""
-    seconds, fraction = divmod(nanoseconds, 10**9)
-    return Datetime(f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction:09}Z")
+    return cbor2.CBORTag(_DATETIME_TAG, divmod(nanoseconds, 10**9))
 
 
 def _without_nulls(value: Any) -> Any:

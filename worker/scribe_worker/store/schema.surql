@@ -2,7 +2,7 @@
 
 -- name: 1
 DEFINE TABLE background_job SCHEMALESS PERMISSIONS NONE;
-DEFINE FIELD payload ON background_job DEFAULT {};
+DEFINE FIELD payload ON background_job TYPE object DEFAULT {};
 -- The type comes before runAt, so that rows a replica can't run never stand in its way. The key
 -- comes last, so that a page among rows with one runAt is an index seek too.
 DEFINE INDEX background_job_due ON background_job FIELDS realm, queue, type, runAt, key;
