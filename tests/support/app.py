@@ -85,6 +85,12 @@ def gated_blocking(job, signal):
     return outcome(job)
 
 
+@app.handler("own.loop", timeout=1.5)
+def own_loop(job, signal):
+    asyncio.run(signal.wait())
+    record(job, "end")
+
+
 @app.handler("hang")
 @app.handler("hang.limited", timeout=0.3)
 def hang(job, signal):
@@ -172,7 +178,9 @@ async def leak(job, signal):
     logger.info("handler_says", note="hello")
     try:
         raise ValueError(secret)
-    except ValueError:
+    except ValueError as error:
+        logger.warning("as_a_field", error=error)
+        logging.getLogger("mine").warning("%s at %s", error, f"https://me:{secret}@localhost/")
         logger.exception("handler_caught")
         logging.getLogger("mine").exception("stdlib_caught")
     thread = threading.Thread(target=throw, args=[ValueError(secret)])

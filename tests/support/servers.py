@@ -52,6 +52,7 @@ class TestServers(LocalServers):
             self.database.environment = {
                 "SURREAL_RUNTIME_STACK_SIZE": str(64 * 2**20),  # Unoptimised frames are large.
                 "SURREAL_UNAUTHENTICATED": "true",
+                "SURREAL_ONLINE_VERSION_CHECK": "false",
             }
 
     @contextmanager

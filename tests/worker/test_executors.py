@@ -71,8 +71,9 @@ def test_a_crashed_runs_lease_is_left_to_expire_and_then_recovered(lab, jobs):
 
 
 def test_a_timeout_kills_the_run_and_its_children_and_is_never_a_success(lab, jobs):
-    jobs.wake_many([Wake("hang.limited", "deaf"), Wake("polite.limited", "polite")])
-    lab.start(WORKER_RETRY_MIN_SECONDS=500).wait_for("job_retry", 2)
+    jobs.wake_many(Wake(type, "k") for type in ("hang.limited", "polite.limited", "own.loop"))
+    lab.start(WORKER_RETRY_MIN_SECONDS=500).wait_for("job_retry", 3)
+    assert [run["type"] for run in lab.runs(mark="end")] == ["own.loop"]
     [run] = lab.runs()
     assert not alive(run["pid"])
     until(lambda: not alive(run["child"]))
@@ -103,6 +104,9 @@ def test_an_executor_that_dies_while_idle_is_not_the_next_jobs_fault(lab, jobs):
     until(lambda: lab.json("status")[0]["replicas"][0]["slots"][0])
     executor.kill()
     assert lab.wait_runs("k")[0]["attempts"] == 0
+    worker.wait_for("job_completed")
+    os.kill(replaced := lab.runs()[0]["pid"], signal.SIGKILL)
+    until(lambda: [each for each in worker.children("executor 1") if each.pid != replaced])
     assert not worker.events("job_crashed")
 
 

@@ -1,9 +1,8 @@
 """What a handler is given and what it returns."""
 
 import asyncio
-import concurrent.futures
+import threading
 from collections.abc import Generator
-from contextlib import suppress
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -82,14 +81,13 @@ class Signal:
     """Set when a run must stop. Whatever the handler returns after that is discarded."""
 
     def __init__(self) -> None:
-        self._set: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._event = threading.Event()
 
     def set(self) -> None:
-        with suppress(concurrent.futures.InvalidStateError):
-            self._set.set_result(None)
+        self._event.set()
 
     def is_set(self) -> bool:
-        return self._set.done()
+        return self.wait_blocking(0)
 
     def check(self) -> None:
         """Leave the handler if the signal is set."""
@@ -97,12 +95,13 @@ class Signal:
             raise Stopped
 
     async def wait(self) -> None:
-        await asyncio.shield(asyncio.wrap_future(self._set))
+        # Polling works in any loop, a blocking handler's own too, and leaves no waiter behind.
+        while not self.is_set():
+            await asyncio.sleep(0.05)
 
     def wait_blocking(self, timeout: float | None = None) -> bool:
         """Sleep until the signal is set or `timeout` seconds pass, and say whether it is set."""
-        concurrent.futures.wait([self._set], timeout)
-        return self.is_set()
+        return self._event.wait(timeout)
 
     def __await__(self) -> Generator[Any, None, None]:
         return self.wait().__await__()

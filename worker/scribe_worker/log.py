@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import sys
 import threading
 import time
@@ -22,6 +23,7 @@ context: dict[str, str] = {}  # The job that this process is running.
 _COLOURS = {"WARNING": "33", "ERROR": "31", "CRITICAL": "31"}
 # These libraries' own messages quote URLs, replies and the repr of failed tasks.
 _QUOTING = {"asyncio", "uvloop", "websockets", "redis", "surrealdb", "opensearch", "urllib3"}
+_USERINFO = re.compile(r"://[^/\s]*@")
 _encode = json.JSONEncoder(separators=(",", ":"), default=lambda value: _plain(value)).encode
 
 
@@ -93,8 +95,12 @@ def _text(record: Any, fields: dict[str, Any], coloured: bool) -> str:
     return f"{record['time'].strftime('%H:%M:%S')} {level:<7} {event} {printable(pairs)}".rstrip()
 
 
+def _unquoted(value: object) -> object:
+    return type(value).__name__ if isinstance(value, BaseException) else value
+
+
 def _plain(value: object) -> str:
-    return type(value).__name__ if isinstance(value, BaseException) else str(value)
+    return str(_unquoted(value))
 
 
 def _uncaught(error: BaseException | None) -> None:
@@ -107,7 +113,10 @@ class _Forward(logging.Handler):
         if quoting and record.levelno < logging.ERROR:
             return
         with suppress(Exception):
-            message = "library_error" if quoting else record.getMessage()
+            if isinstance(record.args, tuple):
+                record.args = tuple(map(_unquoted, record.args))
+            record.msg = _unquoted(record.msg)
+            message = "library_error" if quoting else _USERINFO.sub("://", record.getMessage())
             level = max(10, min(50, record.levelno // 10 * 10))
             forward = logger.bind(logger=record.name).opt(exception=record.exc_info)
             forward.log(logging.getLevelName(level), message)

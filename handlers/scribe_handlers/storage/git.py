@@ -96,7 +96,7 @@ async def run_git(
             pass_fds=tuple(pass_fds),
         )
     except FileNotFoundError:
-        raise GitError("git is not on PATH: install git 2.38 or later", code="ENOENT") from None
+        raise GitError("git is not on PATH: install git 2.39 or later", code="ENOENT") from None
     try:
         pipe = transport.get_pipe_transport(0)
         if stdin and pipe is not None:

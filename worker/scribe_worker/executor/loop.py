@@ -35,15 +35,10 @@ class _PipeSignal(Signal):
         super().__init__()
         self._pipe = pipe
 
-    def is_set(self) -> bool:
-        return self.wait_blocking(0)
-
     def wait_blocking(self, timeout: float | None = None) -> bool:
         hangup = select.poll()
         hangup.register(self._pipe, select.POLLHUP)
-        if not super().is_set() and hangup.poll(None if timeout is None else max(timeout, 0) * 1e3):
-            self.set()
-        return super().is_set()
+        return bool(hangup.poll(None if timeout is None else max(timeout, 0) * 1000))
 
 
 class ExecutorLoop:
@@ -110,7 +105,6 @@ class ExecutorLoop:
             request = requests[0]
         else:
             loop.remove_reader(self._input)
-            self._signal.set()
         if self._arrived is not None and not self._arrived.done():
             self._arrived.set_result(request)
 

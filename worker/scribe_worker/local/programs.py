@@ -27,13 +27,16 @@ def valkey_server() -> str:
     return on_path or str(install("valkey-server", ">=8") / "bin" / "valkey-server")
 
 
+def cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "scribe-worker"
+
+
 def install(package: str, versions: str = "") -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "scribe-worker"
-    prefix = cache / package
+    prefix = cache() / package
     if (marker := prefix / ".installed").exists():
         return prefix
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / f"{package}.lock").open("w") as lock:
+    cache().mkdir(parents=True, exist_ok=True)
+    with (cache() / f"{package}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not marker.exists():
             print(f"Installing {package} from conda-forge into {prefix}", file=sys.stderr)

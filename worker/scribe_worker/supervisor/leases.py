@@ -105,7 +105,8 @@ class LeaseKeeper:
     async def watch_forever(self) -> None:
         """Stop runs whose leases are about to lapse, even while a renewal hangs."""
         while True:
-            await asyncio.sleep(self._oldest_proof() + self._trusted_for - time.monotonic() + 1e-3)
+            left = self._oldest_proof() + self._trusted_for - time.monotonic()
+            await asyncio.sleep(min(left + 0.001, self._grace / 2))  # A slow claim may bring less.
             for lease in list(self.held.values()):
                 self.is_proven(lease)
 

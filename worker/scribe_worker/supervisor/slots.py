@@ -84,15 +84,13 @@ class Slots:
     def offer(self, claims: list[Claim]) -> None:
         self._waiting.extend(claims)
         self._give_back()
-        for _ in range(min(len(self._idle), len(self._waiting))):
-            self._idle.popleft().set_result(None)
+        self._rouse(len(self._waiting))
 
     def close(self) -> None:
         """Start nothing more, and give back what hasn't started."""
         self.closed = True
         self._give_back()
-        while self._idle:
-            self._idle.popleft().set_result(None)
+        self._rouse(len(self._idle))
 
     def stop_all(self, reason: str, grace: float) -> None:
         for running in filter(None, self.running):
@@ -107,8 +105,9 @@ class Slots:
                 logger.error("executor_start_failed", slot=index + 1, diagnostic=diagnose(error))
                 await asyncio.sleep(1)
                 continue
+            executor.exited.add_done_callback(lambda _: self._rouse(len(self._idle)))
             runs = 0
-            while not executor.stopped and (claim := await self._next()):
+            while claim := await self._next(executor):
                 outcome = await self._run(index, executor, claim)
                 runs += 1
                 if worn := self._worn(runs, outcome):
@@ -116,9 +115,15 @@ class Slots:
                     break
             executor.stop(1)
             await asyncio.shield(executor.exited)
+            if not runs and not self.closed:
+                await asyncio.sleep(0.5)  # It died by itself, and so may the next.
 
-    async def _next(self) -> Claim | None:
-        while not self.closed:
+    def _rouse(self, count: int) -> None:
+        for _ in range(min(count, len(self._idle))):
+            self._idle.popleft().set_result(None)
+
+    async def _next(self, executor: Executor) -> Claim | None:
+        while not self.closed and not executor.stopped:
             if self._waiting:
                 claim = self._waiting.popleft()
                 if len(self._waiting) <= self._ahead() // 2:
