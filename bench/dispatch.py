@@ -1,0 +1,62 @@
+"""What one round of dispatch costs as the table grows."""
+
+import statistics
+import time
+
+import uvloop
+
+from bench.lab import OURS, new_lab
+from scribe_worker.records import NEVER
+from scribe_worker.servers import Servers
+from scribe_worker.settings import VARIABLES, Settings
+from scribe_worker.supervisor.dispatcher import Dispatcher
+
+ROUNDS = 31  # A second each, so that they take in a sweep from the index's start.
+SIZES = {"waiting": 1_000_000, "due": 1_000_000, "retired": 500_000}
+
+# Rows as a wake makes them, generated in the database because that is quicker.
+INSERT = """
+INSERT INTO background_job (
+    SELECT ["default", "job", <string> $this] AS id, "default" AS realm, "default" AS queue,
+        "job" AS type, <string> $this AS key, $at ?? time::now() + $delay AS runAt,
+        time::now() AS createdAt, <string> rand::uuid() AS generation, 0 AS attempts
+    FROM <array> $start..$stop
+) RETURN NONE
+"""
+RETIRE = """
+DELETE (<array> $start..$stop)
+    .map(|$n| type::record("background_job", ["default", "job", <string> $n]))
+"""
+
+
+async def _measure(settings: Settings, rows: str, count: int) -> dict[str, float]:
+    async with Servers(settings) as servers:
+        for start in range(0, count, 500):
+            # Half of the waiting rows are parked, and half are due in a week.
+            at = NEVER if rows == "waiting" and start % 1000 else None
+            insert = INSERT.replace("$delay", "1w" if rows == "waiting" else "0s")
+            await servers.database.query(insert, {"start": start, "stop": start + 500, "at": at})
+            if rows == "retired":
+                await servers.database.query(RETIRE, {"start": start, "stop": start + 500})
+        await servers.database.query(INSERT.replace("$delay", "0s"), {"start": -50, "stop": 0})
+
+        rate = settings.dispatch_rate
+        dispatcher = Dispatcher(
+            servers.repository, servers.queue("default"), "default", ["job"], rate
+        )
+        costs = []
+        for _ in range(ROUNDS):
+            began = time.monotonic()
+            await dispatcher.dispatch((await servers.repository.watch([])).now, ["job"])
+            costs.append((time.monotonic() - began) * 1000)
+            await dispatcher.rest()
+        if not (await servers.queue("default").claim(["job"], "check", 1, 1000)).ids[49:]:
+            raise RuntimeError("The dispatcher did not queue the due rows.")
+    return {"median_ms": statistics.median(costs), "worst_ms": max(costs)}
+
+
+def cost(rows: str, count: int) -> dict[str, float]:
+    """With 50 due rows beside `count` that are waiting, due or retired."""
+    with new_lab(OURS) as lab:
+        given = {name: lab.env.get(variable) for name, variable in VARIABLES.items()}
+        return uvloop.run(_measure(Settings.load(**given), rows, count))
