@@ -16,9 +16,10 @@ SIDE = 256
 # Formats are told by content. Of those left out, EPS would start Ghostscript.
 _FORMATS = "PNG JPEG GIF WEBP AVIF BMP TIFF ICO ICNS JPEG2000 PSD DDS QOI PPM PCX TGA"
 
+Image.init()  # Now, so that loading the plugins is not charged to the first file's time.
+
 
 def render(content: bytes, max_pixels: int) -> bytes:
-    Image.init()
     Image.MAX_IMAGE_PIXELS = (max_pixels + 1) // 2  # Pillow refuses at twice this, frames too.
     formats = [name for name in _FORMATS.split() if name in Image.OPEN]
     with Image.open(io.BytesIO(content), formats=formats) as opened:

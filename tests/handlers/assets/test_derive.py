@@ -1,4 +1,5 @@
 import shutil
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -51,9 +52,9 @@ async def test_each_distinct_image_gets_one_thumbnail_and_an_idle_run_counts_not
     repo.commit("main", {"a.png": None, "moved.png": red, "new.gif": picture(format="GIF")})
     assert await site.follow(DERIVE, "team/app") == {"processed": 1}
     assert len(site.thumbnails("team/app")) == 3
-    assert not [
-        child for child in psutil.Process().children() if "render.py" in str(child.cmdline())
-    ]
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            assert "render.py" not in str(child.cmdline())
 
 
 async def test_a_bad_file_is_counted_once_and_blocks_no_other(site, jobs, tmp_path):

@@ -11,7 +11,7 @@ __all__ = ["app"]
 
 
 def die_once(name):
-    if not (marker := Path(os.environ["RECORD_DIR"], name)).exists():
+    if not (marker := Path(os.environ["RECORD_DIR"], f"killed-{name}")).exists():
         marker.touch()
         os.kill(os.getpid(), signal.SIGKILL)
 

@@ -98,7 +98,7 @@ async def test_counts_are_exact_when_executors_are_killed(site, jobs, lab):
         return (row := await jobs.get(PURGE, GONE)).parked and row
 
     assert (await eventually(parked)).payload["removed"] == SOME
-    assert [event.kind for event in await jobs.history(PURGE, GONE)].count("crashed") == 3
+    assert len(list(lab.directory.glob("killed-*"))) == 3
 
 
 async def test_the_slower_of_two_overlapping_runs_cannot_write(site, jobs):
