@@ -45,6 +45,7 @@ class TestServers(LocalServers):
         self._surreal = surreal
         if surreal:
             self.database.command = [
+                *("env", "-u", "SURREAL_USER"),  # The server would want a password with it.
                 *(surreal, "start", "--no-banner", "--log", "warn"),
                 *("--bind", f"127.0.0.1:{self.database.port}"),
                 f"rocksdb://{self.directory}/rocksdb",

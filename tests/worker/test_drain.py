@@ -19,7 +19,7 @@ def jobs(scribe):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_drain_finishes_runs_keeps_their_leases_and_starts_nothing(lab, jobs, number):
     jobs.wake_many([Wake("gated", "a"), Wake("gated.blocking", "b")])
-    worker = lab.start(WORKER_LEASE_SECONDS=2, WORKER_RENEW_SECONDS=0.2)
+    worker = lab.start(WORKER_LEASE_SECONDS=2, WORKER_RENEW_SECONDS=0.2).ready()
     lab.wait_runs(count=2)
     os.killpg(worker.pid, number)
     for child in worker.children():  # As systemd signals every process of a service.
