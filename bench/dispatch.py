@@ -47,7 +47,7 @@ async def _measure(settings: Settings, rows: str, count: int) -> dict[str, float
         costs = []
         for _ in range(ROUNDS):
             began = time.monotonic()
-            await dispatcher.dispatch((await servers.repository.watch([])).now, ["job"])
+            await dispatcher.dispatch((await servers.repository.read()).now, ["job"])
             costs.append((time.monotonic() - began) * 1000)
             await dispatcher.rest()
         if not (await servers.queue("default").claim(["job"], "check", 1, 1000)).ids[49:]:

@@ -38,7 +38,7 @@ async def test_concurrent_wakes_make_one_job(store, jobs):
     await asyncio.gather(*(store.wake(wakes()) for _ in range(10)))
     await store.wake(wakes("k", "k"))
     assert await jobs.count_jobs() == 1
-    [row] = (await store.read("q", [ID])).rows
+    [row] = (await store.read([ID])).due("q")
     assert (row.key, row.attempts, bytes(row.payload)) == ("k", 0, b"{}")
 
 
@@ -50,9 +50,9 @@ async def test_a_wake_never_makes_a_job_later(store, jobs):
     second = await jobs.get(*ID)
     assert second.run_at == first.run_at
     assert second.generation != first.generation
-    assert (await store.read("q", [ID])).rows == []
+    assert (await store.read([ID])).due("q") == []
     await store.wake(wakes())
-    assert len((await store.read("q", [ID])).rows) == 1
+    assert len((await store.read([ID])).due("q")) == 1
 
 
 async def test_a_wake_keeps_the_payload_unless_it_brings_one_and_never_moves_queues(store, jobs):
@@ -60,7 +60,7 @@ async def test_a_wake_keeps_the_payload_unless_it_brings_one_and_never_moves_que
     await store.wake(wakes(queue="elsewhere"))
     job = await jobs.get(*ID)
     assert (job.payload, job.queue) == ({"a": 1, "b": 2}, "q")
-    assert (await store.read("elsewhere", [ID])).rows == []
+    assert (await store.read([ID])).due("elsewhere") == []
     await store.wake(wakes(payload={"b": None}))
     assert (await jobs.get(*ID)).payload == {"b": None}
     await store.wake(wakes(payload={}))
@@ -73,7 +73,7 @@ async def test_a_wake_ends_backoff_and_leaves_the_failure_for_a_success_to_clear
     await store.wake(wakes())
     job = await jobs.get(*ID)
     assert (job.attempts, job.last_error, job.failure.error_class) == (1, "No.", "E")
-    assert len((await store.read("q", [ID])).rows) == 1
+    assert len((await store.read([ID])).due("q")) == 1
     assert await settle(store, job, at=NEVER)
     job = await jobs.get(*ID)
     assert (job.attempts, job.last_error, job.failure, job.parked) == (0, None, None, True)
@@ -120,7 +120,7 @@ async def test_an_outcome_never_brings_back_a_deleted_job(store, jobs, outcome):
 
 async def test_each_outcome_in_a_batch_is_fenced_by_itself(store, jobs):
     await store.wake(wakes(*"abcd"))
-    rows = (await store.read("q", [JobId("t", key) for key in "abcd"])).rows
+    rows = (await store.read([JobId("t", key) for key in "abcd"])).due("q")
     await store.wake(wakes("b", "d"))
     writes = [
         Write(id=JobId("t", row.key), generation=row.generation, retire=row.key < "c", delay=60)
@@ -128,8 +128,8 @@ async def test_each_outcome_in_a_batch_is_fenced_by_itself(store, jobs):
     ]
     assert await store.settle(writes) == {rows[0].generation, rows[2].generation}
     assert [job.key for job in (await jobs.list_jobs()).items] == ["b", "c", "d"]
-    due = await store.read("q", [JobId("t", key) for key in "abcd"])
-    assert [row.key for row in due.rows] == ["b", "d"]
+    due = await store.read([JobId("t", key) for key in "abcd"])
+    assert [row.key for row in due.due("q")] == ["b", "d"]
 
 
 async def test_an_outcomes_payload_is_stored_exactly(store, jobs):
@@ -153,7 +153,9 @@ async def test_a_rolled_back_transaction_leaves_nothing(store, jobs):
 
 async def test_a_scan_pages_through_ties_and_keeps_to_its_type_and_queue(store):
     keys = [f"{n:03}" for n in range(25)]
-    await store.wake([*wakes(*keys), check(Wake("u", "x"), "q"), check(Wake("t", "y"), "r")])
+    await store.wake(
+        [*wakes(*keys, delay=0.001), check(Wake("u", "x"), "q"), check(Wake("t", "y"), "r")]
+    )
     await store.wake(wakes("later", delay=60))
     [first] = await store.scan("q", [Cursor("t", 0)], 10)
     at = first[0][0]
@@ -162,11 +164,33 @@ async def test_a_scan_pages_through_ties_and_keeps_to_its_type_and_queue(store):
     assert [key for _, key in beyond] == ["later"]
 
 
+async def test_a_scan_is_in_time_order_whatever_the_fraction_of_a_second(store, jobs):
+    micros = [0, 0, 1, 100_000, 100_001, 999_999, 1_000_000, 1_000_001]
+    await store.wake(wakes(*map(str, range(len(micros)))))
+    start = datetime(2100, 1, 1, tzinfo=UTC)
+    for key, offset in enumerate(micros):
+        await settle(store, await jobs.get("t", str(key)), at=start + timedelta(0, 0, offset))
+    [rows] = await store.scan("q", [Cursor("t", 0)], 100)
+    assert [(at - rows[0][0], int(key)) for at, key in rows] == [
+        (offset, key) for key, offset in enumerate(micros)
+    ]
+    assert await store.scan("q", [Cursor("t", rows[0][0])], 1) == [[rows[2]]]
+
+
+async def test_a_row_edited_by_hand_is_refused_or_passed_over(store, jobs):
+    await store.wake(wakes("k", "damaged"))
+    edit = "UPDATE background_job:[$realm, 't', 'damaged'] SET "
+    for assignment in ("generation = rand::uuid()", "attempts = 'x'", "runAt = 5", "payload = 5"):
+        with pytest.raises(QueryError, match="coerce"):
+            await jobs.transaction(edit + assignment, {"realm": jobs.realm})
+    await jobs.transaction(edit + "queue = NONE", {"realm": jobs.realm})
+    assert [row.key for row in (await store.read([JobId("t", "damaged"), ID])).rows] == ["k"]
+
+
 async def test_realms_never_see_each_other(store, servers, jobs):
     other = SurrealJobRepository(servers.database, f"{jobs.realm}x")
     await other.wake(wakes())
-    assert (await store.read("q", [ID])).rows == []
+    assert (await store.read([ID])).due("q") == []
     assert await store.scan("q", [Cursor("t", 0)], 10) == [[]]
-    assert (await store.watch([ID])).existing == set()
     assert await jobs.count_jobs() == 0
-    assert len((await other.watch([ID])).existing) == 1
+    assert len((await other.read([ID])).rows) == 1

@@ -21,7 +21,7 @@ def second(servers, monkeypatch):
     async def run(dispatcher, types="ab"):
         dispatcher._period_ends = 0
         for _ in range(2):  # An early round gets no rows of its own.
-            await dispatcher.dispatch((await servers.repository.watch([])).now, types)
+            await dispatcher.dispatch((await servers.repository.read()).now, types)
         return [id.key for id in (await queue.claim("ab", "token", 600, 1000)).ids]
 
     return run
@@ -31,7 +31,8 @@ def dispatcher(servers, rate):
     return Dispatcher(servers.repository, servers.queue("q"), "q", "ab", rate)
 
 
-async def wake(servers, type, keys, delay=0):
+async def wake(servers, type, keys, delay=1e-6):
+    """Delayed wakes share one runAt."""
     await servers.repository.wake([check(Wake(type, str(k), delay=delay), "q") for k in keys])
 
 

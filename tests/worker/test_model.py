@@ -76,7 +76,7 @@ class Store(RuleBasedStateMachine):
 
     @rule(target=runs)
     def read(self):
-        rows = self.run(self.store.read("q", [*self.model, JobId("t", "never")])).rows
+        rows = self.run(self.store.read([*self.model, JobId("t", "never")])).due("q")
         due = [(id, job) for id, job in self.model.items() if job["when"] == DUE]
         assert [(row.type, row.key) for row in rows] == [id for id, _ in due]
         return multiple(*((*each, row.generation) for each, row in zip(due, rows, strict=True)))

@@ -144,7 +144,7 @@ def test_an_unknown_type_waits_for_a_replica_that_knows_it_and_hides_nothing(lab
 
 
 def test_a_newly_due_job_is_noticed_behind_a_queued_backlog_with_one_run_at(lab, jobs):
-    jobs.wake_many(Wake("gated", f"{n:04}") for n in range(1000))
+    jobs.wake_many(Wake("gated", f"{n:04}", delay=1e-6) for n in range(1000))
     lab.start(WORKER_DISPATCH_RATE=4).ready()  # A whole sweep would take four minutes.
     jobs.transaction(*jobs.wake_sql("gated", "new", delay=0.5))
     ready = f"scribe:{{scribe/scribe/{jobs.realm}/default}}:ready:gated"

@@ -48,9 +48,7 @@ async def run_handler_async(
         raise InvalidJob(f"The app has no handler for {type}.")
     signal = Signal() if signal is None else signal
     encoded = limits.encode_payload({} if payload is None else payload)
-    run = Run(
-        type, key, str(uuid.uuid4()), attempts, (now or datetime.now(UTC)).isoformat(), encoded
-    )
+    run = Run(type, key, str(uuid.uuid4()), attempts, now or datetime.now(UTC), encoded)
     job = invoke.job_for(handler, run, realm)
     try:
         if inspect.iscoroutinefunction(handler.function):

@@ -3,6 +3,7 @@
 import base64
 import secrets
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 from typing import Any
 
 import cbor2
@@ -39,19 +40,24 @@ def check(wake: Wake, default_queue: str) -> CheckedWake:
     return CheckedWake(wake.type, wake.key, queue, round(wake.delay * 1e6), payload)
 
 
-def encode(wakes: Iterable[CheckedWake]) -> bytes:
-    return cbor2.dumps(
-        [
-            {
-                "type": w.type,
-                "key": w.key,
-                "queue": w.queue,
-                "micros": w.micros,
-                **w.payload_field(),
-            }
-            for w in wakes
-        ]
-    )
+def as_rows(wakes: Iterable[CheckedWake], realm: str, now: datetime | None) -> bytes:
+    """New rows for the wakes, in CBOR. Only a delayed wake needs `now`, the database's time."""
+    rows = []
+    for wake in wakes:
+        row = {
+            "id": (realm, wake.type, wake.key),
+            "realm": realm,
+            "type": wake.type,
+            "key": wake.key,
+            "queue": wake.queue,
+            "generation": secrets.token_hex(16),
+            **wake.payload_field(),
+        }
+        if wake.micros:
+            assert now is not None
+            row |= {"createdAt": now, "runAt": now + timedelta(microseconds=wake.micros)}
+        rows.append(row)
+    return cbor2.dumps(rows)
 
 
 def as_statement(wake: CheckedWake, realm: str) -> tuple[str, dict[str, str]]:

@@ -26,7 +26,7 @@ async def take(servers: Servers) -> Snapshot:
     lanes = await servers.controls.lanes()
     snapshot = Snapshot(
         servers.settings.realm,
-        (await servers.repository.watch([])).paused,
+        (await servers.repository.read()).paused,
         [await servers.controls.backlog(*lane) for lane in lanes],
     )
     try:

@@ -25,7 +25,7 @@ class Run(Frame):
     key: str
     generation: str
     attempts: int
-    now: str
+    now: datetime
     payload: bytes
 
 

@@ -62,9 +62,9 @@ WHERE realm = $realm AND queue >= $after_queue ORDER BY queue, type LIMIT 1;
 
 -- name: backlog
 LET $now = time::now();
-LET $rows = SELECT runAt, attempts FROM background_job
-    WHERE realm = $realm AND queue = $queue AND type = $type AND runAt >= d"1970-01-01"
-    ORDER BY runAt LIMIT $limit;
+LET $rows = SELECT runAt, runAtMicros, attempts FROM background_job
+    WHERE realm = $realm AND queue = $queue AND type = $type AND runAtMicros >= 0
+    ORDER BY runAtMicros LIMIT $limit;
 LET $waiting = SELECT * FROM $rows WHERE runAt > $now AND runAt < $never;
 {
     rows: count($rows),

@@ -10,23 +10,26 @@ import msgspec
 from surrealdb import Null
 
 from scribe_worker.job import Wake
+from scribe_worker.log import Throttled
 from scribe_worker.records import NEVER, Failure, JobId
 from scribe_worker.schedule import KEY, Schedule
 from scribe_worker.store.connection import Database, statements
-from scribe_worker.wakes import CheckedWake, check, encode
+from scribe_worker.wakes import CheckedWake, as_rows, check
 
 _SQL = statements("jobs.surql")
-_DATETIME_TAG = 12
+_RECORD_TAG = 8
 
 
-class Row(msgspec.Struct, array_like=True):
+class Row(msgspec.Struct, rename="camel"):
     """What a run needs of its job."""
 
     type: str
     key: str
+    queue: str
     generation: str
     attempts: int
-    created_at: str
+    run_at: datetime
+    created_at: datetime
     payload: msgspec.Raw
 
 
@@ -45,23 +48,20 @@ class Write(msgspec.Struct, kw_only=True):
 
 
 class Cursor(NamedTuple):
-    """Rows of a type after `at` (in nanoseconds); or, given a key, rows at `at` after that key."""
+    """Rows of a type after `at` (in microseconds); or, given a key, rows at `at` after that key."""
 
     type: str
     at: int
     key: str | None = None
 
 
-class Reading(msgspec.Struct, array_like=True):
-    now: str
+class Reading(NamedTuple):
+    now: datetime
     paused: list[str]  # Entries like "queue:default" and "type:report.export".
     rows: list[Row]
 
-
-class Watch(msgspec.Struct, array_like=True):
-    now: int
-    paused: list[str]
-    existing: set[tuple[str, str, str]]  # Type, key and creation time.
+    def due(self, queue: str) -> list[Row]:
+        return [row for row in self.rows if row.queue == queue and row.run_at <= self.now]
 
 
 class JobRepository(Protocol):
@@ -73,19 +73,18 @@ class JobRepository(Protocol):
     async def ensure(self, wakes: Sequence[CheckedWake]) -> None:
         """Create the jobs that are missing, and leave the others as they are."""
 
-    async def ensure_recurring(self, queue: str, type: str, schedule: Schedule) -> None:
-        """Create a recurring type's job, or bring it forward if its schedule has changed."""
+    async def ensure_recurring(
+        self, queue: str, type: str, schedule: Schedule, reschedule: bool
+    ) -> None:
+        """Create a recurring type's job. `reschedule` also brings it forward to a new schedule."""
 
     async def scan(
         self, queue: str, cursors: Sequence[Cursor], limit: int
     ) -> list[list[tuple[int, str]]]:
         """Each cursor's next (runAt, key) pairs in order, whether due or not."""
 
-    async def read(self, queue: str, ids: Iterable[JobId]) -> Reading:
-        """Those of the jobs that exist, belong to the queue and are due."""
-
-    async def watch(self, ids: Iterable[JobId]) -> Watch:
-        """The time, what is paused, and which of the jobs still exist."""
+    async def read(self, ids: Iterable[JobId] = ()) -> Reading:
+        """The time, what is paused, and those of the jobs that exist."""
 
     async def settle(self, writes: Sequence[Write]) -> set[str]:
         """Apply the writes that aren't stale, atomically, and return their generations."""
@@ -99,8 +98,8 @@ def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-_reading = msgspec.json.Decoder(Reading).decode
-_watch = msgspec.json.Decoder(Watch).decode
+_reading = msgspec.json.Decoder(tuple[datetime, list[str], list[msgspec.Raw]]).decode
+_row = msgspec.json.Decoder(Row | None).decode
 _scanned = msgspec.json.Decoder(list[tuple[int, str]]).decode
 
 
@@ -108,12 +107,13 @@ class SurrealJobRepository:
     def __init__(self, database: Database, realm: str) -> None:
         self._database, self._realm = database, realm
         self._query = partial(database.query, plain=True)
+        self._damaged = Throttled("job_unreadable", 10)
 
     async def wake(self, wakes: Sequence[CheckedWake]) -> None:
-        await self._query(_SQL["wake"], self._wake_variables(wakes))
+        await self._query(_SQL["wake"], await self._rows(wakes))
 
     async def ensure(self, wakes: Sequence[CheckedWake]) -> None:
-        await self._query(_SQL["ensure"], self._wake_variables(wakes))
+        await self._query(_SQL["ensure"], await self._rows(wakes))
 
     async def transact(
         self, sql: str, variables: dict[str, Any], wakes: Sequence[CheckedWake]
@@ -121,13 +121,17 @@ class SurrealJobRepository:
         """Run a producer's statements and the wakes in one transaction."""
         # The wakes go first: a RETURN among the statements skips the rest and still commits.
         whole = f"BEGIN; {_SQL['wake']}\n{sql}\n;COMMIT;"
-        results = await self._database.query(whole, variables | self._wake_variables(wakes))
+        results = await self._database.query(whole, variables | await self._rows(wakes))
         return [_without_nulls(result) for result in results[2:-1]]
 
-    async def ensure_recurring(self, queue: str, type: str, schedule: Schedule) -> None:
-        [now] = await self._database.query(_SQL["now"])
+    async def ensure_recurring(
+        self, queue: str, type: str, schedule: Schedule, reschedule: bool
+    ) -> None:
+        now = (await self.read()).now
         first = schedule.first(now)
         await self.ensure([check(Wake(type, KEY, delay=(first - now).total_seconds()), queue)])
+        if not reschedule:
+            return
         identity = {"realm": self._realm, "type": type, "key": KEY}
         await self._database.query(
             _SQL["reschedule"],
@@ -142,24 +146,29 @@ class SurrealJobRepository:
         for number, (type, at, key) in enumerate(cursors):
             sql += _SQL["scan_after" if key is None else "scan_ties"].replace("#", str(number))
             at += key is None
-            variables |= {f"type{number}": type, f"at{number}": _exact(at), f"key{number}": key}
+            variables |= {f"type{number}": type, f"at{number}": at, f"key{number}": key}
         return [_scanned(found) for found in await self._query(sql, variables)]
 
-    async def read(self, queue: str, ids: Iterable[JobId]) -> Reading:
-        variables = {"realm": self._realm, "queue": queue, "ids": self._ids(ids)}
-        return _reading((await self._query(_SQL["read"], variables))[0])
-
-    async def watch(self, ids: Iterable[JobId]) -> Watch:
-        variables = {"realm": self._realm, "ids": self._ids(ids)}
-        return _watch((await self._query(_SQL["watch"], variables))[0])
+    async def read(self, ids: Iterable[JobId] = ()) -> Reading:
+        ids = list(ids)
+        pause = cbor2.CBORTag(_RECORD_TAG, ("background_job_pause", self._realm))
+        variables = {"pause": pause, "ids": [self._record(id) for id in ids]}
+        now, paused, found = _reading((await self._query(_SQL["read"], variables))[0])
+        rows: list[Row] = []
+        for id, raw in zip(ids, found, strict=True):
+            try:
+                rows += filter(None, [_row(raw)])
+            except msgspec.ValidationError as error:  # Edited by hand. The others must still run.
+                self._damaged(error, type=id.type, key=id.key)
+        return Reading(now, paused, rows)
 
     async def settle(self, writes: Sequence[Write]) -> set[str]:
         sql = ""
-        variables: dict[str, str | bytes] = {}
+        variables: dict[str, Any] = {}
         if retiring := [write for write in writes if write.retire]:
             sql += _SQL["retire"]
-            variables["retiring"] = self._ids(write.id for write in retiring)
-            variables["retiring_generations"] = as_json([write.generation for write in retiring])
+            variables["retiring"] = [self._record(write.id) for write in retiring]
+            variables["generations"] = [write.generation for write in retiring]
         if updates := [self._update(write) for write in writes if not write.retire]:
             sql += _SQL["update"]
             variables["updates"] = cbor2.dumps(updates)
@@ -171,7 +180,7 @@ class SurrealJobRepository:
 
     def _update(self, write: Write) -> dict[str, Any]:
         fields = {
-            "id": (self._realm, *write.id),
+            "id": self._record(write.id),
             "generation": write.generation,
             "micros": round(write.delay * 1e6),
             "at": write.at and write.at.astimezone(UTC).isoformat(),
@@ -182,16 +191,12 @@ class SurrealJobRepository:
         }
         return {name: value for name, value in fields.items() if value is not None}
 
-    def _ids(self, ids: Iterable[JobId]) -> str:
-        return as_json([(self._realm, *id) for id in ids])
+    def _record(self, id: JobId) -> cbor2.CBORTag:
+        return cbor2.CBORTag(_RECORD_TAG, ("background_job", (self._realm, *id)))
 
-    def _wake_variables(self, wakes: Sequence[CheckedWake]) -> dict[str, str | bytes]:
-        return {"scribe_realm": self._realm, "scribe_wakes": encode(wakes)}
-
-
-def _exact(nanoseconds: int) -> cbor2.CBORTag:
-    """A cursor must keep the database's nanoseconds, which Python's datetime would drop."""
-    return cbor2.CBORTag(_DATETIME_TAG, divmod(nanoseconds, 10**9))
+    async def _rows(self, wakes: Sequence[CheckedWake]) -> dict[str, bytes]:
+        now = (await self.read()).now if any(wake.micros for wake in wakes) else None
+        return {"scribe_rows": as_rows(wakes, self._realm, now)}
 
 
 def _without_nulls(value: Any) -> Any:

@@ -2,29 +2,19 @@
 
 -- name: 1
 DEFINE TABLE background_job SCHEMALESS PERMISSIONS NONE;
+-- Typed, so that a slip in a hand-written statement is refused rather than met by a worker.
 DEFINE FIELD payload ON background_job TYPE object DEFAULT {};
+DEFINE FIELD generation ON background_job TYPE string;
+DEFINE FIELD attempts ON background_job TYPE int DEFAULT 0;
+DEFINE FIELD runAt ON background_job TYPE datetime DEFAULT time::now();
+DEFINE FIELD createdAt ON background_job TYPE datetime DEFAULT time::now();
+-- An index orders datetimes as text, in which 09:00:00Z comes after 09:00:00.5Z. Integers are safe.
+DEFINE FIELD runAtMicros ON background_job VALUE time::micros(runAt);
 -- The type comes before runAt, so that rows a replica can't run never stand in its way. The key
 -- comes last, so that a page among rows with one runAt is an index seek too.
-DEFINE INDEX background_job_due ON background_job FIELDS realm, queue, type, runAt, key;
+DEFINE INDEX background_job_due ON background_job FIELDS realm, queue, type, runAtMicros, key;
 DEFINE TABLE background_job_event SCHEMALESS PERMISSIONS NONE;
 DEFINE TABLE background_job_pause SCHEMALESS PERMISSIONS NONE;
-
--- Internal: writes wakes that have been validated. The update clause is also evaluated against
--- an empty row, hence each `??`.
-DEFINE FUNCTION fn::background_job_wake($realm: string, $wakes: array) {
-    LET $now = time::now();
-    INSERT INTO background_job (
-        SELECT [$realm, type, key] AS id, $realm AS realm, type, key, queue, payload,
-            $now + duration::from_micros(micros) AS runAt, $now AS createdAt,
-            <string> rand::uuid() AS generation, 0 AS attempts
-        FROM $wakes
-    ) ON DUPLICATE KEY UPDATE
-        generation = $input.generation,
-        payload = $input.payload ?? payload,
-        runAt = time::min([runAt ?? $input.runAt, $input.runAt])
-    RETURN NONE;
-    RETURN NONE;
-} PERMISSIONS NONE;
 
 DEFINE FUNCTION fn::wake_job($type: string, $key: string, $options: option<object>) {
     LET $given = $options ?? {};
@@ -58,8 +48,16 @@ DEFINE FUNCTION fn::wake_job($type: string, $key: string, $options: option<objec
             THROW "fn::wake_job: a payload may nest 32 levels deep"
         };
     };
-    RETURN fn::background_job_wake($realm, [{
-        type: $type, key: $key, queue: $queue, payload: $payload,
-        micros: <int> math::round($delay * 1000000)
-    }]);
+    LET $now = time::now();
+    -- The update clause is also evaluated against an empty row, hence `runAt ??`.
+    INSERT INTO background_job {
+        id: [$realm, $type, $key], realm: $realm, type: $type, key: $key, queue: $queue,
+        payload: $payload, generation: <string> rand::uuid(), createdAt: $now,
+        runAt: $now + duration::from_micros(<int> math::round($delay * 1000000))
+    } ON DUPLICATE KEY UPDATE
+        generation = $input.generation,
+        payload = $input.payload ?? payload,
+        runAt = time::min([runAt ?? $now, $input.runAt])
+    RETURN NONE;
+    RETURN NONE;
 } PERMISSIONS NONE;

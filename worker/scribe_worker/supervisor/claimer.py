@@ -61,13 +61,13 @@ class Claimer:
 
     async def _admit(self, leases: list[Lease]) -> None:
         try:
-            reading = await self._repository.read(self._name, (lease.id for lease in leases))
+            reading = await self._repository.read(lease.id for lease in leases)
         except BaseException:
             for lease in leases:
                 self._keeper.finish(lease, "front")
             raise
         self.set_paused(reading.paused)
-        rows = {(row.type, row.key): row for row in reading.rows}
+        rows = {(row.type, row.key): row for row in reading.due(self._name)}
         claims, read_at = [], time.monotonic()
         for lease in leases:
             if (row := rows.get(lease.id)) is None:

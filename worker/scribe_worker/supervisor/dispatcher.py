@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 
 from scribe_worker.queue.leases import JobQueue
 from scribe_worker.records import JobId
@@ -17,6 +18,8 @@ PAGE_ROWS = 1000
 # Sweeps from the index's very start catch slow commits. They may take 1% of the time.
 FULL_SWEEP_SHARE = 0.01
 FULL_SWEEP_SECONDS = 30
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Dispatcher:
@@ -42,9 +45,10 @@ class Dispatcher:
             self._sooner.clear()
             await tasks.wait(self._sooner, max(seconds, 0.001))
 
-    async def dispatch(self, now: int, types: Iterable[str]) -> None:
+    async def dispatch(self, database_time: datetime, types: Iterable[str]) -> None:
         """One round: share what is left of this second's rows evenly between the lanes."""
         began = time.monotonic()
+        now = (database_time - _EPOCH) // timedelta(microseconds=1)
         if began >= self._period_ends:
             self._budget, self._period_ends = self._rate, began + PERIOD_SECONDS
         self._next_round = self._period_ends

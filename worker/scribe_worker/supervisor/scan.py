@@ -1,4 +1,4 @@
-"""Where the dispatcher reads next in one type's due rows. No I/O; times are nanoseconds.
+"""Where the dispatcher reads next in one type's due rows. No I/O; times are microseconds.
 
 A sweep reads from the oldest row to the time at which it began, so arrivals can't keep it from
 ending. While a long sweep is under way, the edge reads the rows that have only just become due.
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from scribe_worker.store.repository import Cursor
 
-SECOND = 10**9
+SECOND = 10**6
 SLOW_COMMIT = 5 * SECOND  # A row can appear this long after its runAt and still be seen at once.
 EDGE_LAG = 2 * SECOND
 
