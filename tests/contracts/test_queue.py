@@ -127,6 +127,15 @@ async def test_any_key_may_vanish_and_renewal_retakes_the_lease(queue, lost):
     assert await lua(queue, "return redis.call('KEYS', ARGV[1] .. '*')") == []
 
 
+async def test_a_lease_whose_owner_has_vanished_can_be_finished(queue):
+    await queue.enqueue([A])
+    await claim(queue)
+    await lua(queue, "redis.call('DEL', ARGV[1] .. 'owners')")
+    await queue.finish([(A, "one", "done")])
+    await queue.enqueue([A])
+    assert await claim(queue) == [A]
+
+
 async def test_all_of_a_queues_keys_share_one_slot(queue):
     await queue.enqueue([A, B, JobId("u", "{x}")])
     await claim(queue, most=1)

@@ -175,12 +175,15 @@ def bloat(job, signal):
 async def leak(job, signal):
     """Tries every way in which an error's text could get out."""
     secret = job.payload["secret"]
-    logger.info("handler_says", note="hello")
+    logger.info("handler_says", key="not the job's", ratio=float("nan"))
     try:
         raise ValueError(secret)
     except ValueError as error:
         logger.warning("as_a_field", error=error)
-        logging.getLogger("mine").warning("%s at %s", error, f"https://me:{secret}@localhost/")
+        logging.getLogger("mine").warning(
+            "%s at %s", error, f"https://me:{secret}@localhost/?key={secret}"
+        )
+        logging.getLogger("mine").warning("%(error)s", {"error": error})
         logger.exception("handler_caught")
         logging.getLogger("mine").exception("stdlib_caught")
     thread = threading.Thread(target=throw, args=[ValueError(secret)])
@@ -216,6 +219,7 @@ starting.handler("plain")(plain)
 
 @starting.check
 def configured():
+    asyncio.run(asyncio.sleep(0))
     if "REFUSE" in os.environ:
         raise ConfigError("REFUSE is set; unset it.")
 

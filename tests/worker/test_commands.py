@@ -121,6 +121,7 @@ def test_dev_is_found_from_its_directory_keeps_its_jobs_and_stops_its_servers(la
         jobs.wake("plain", "kept", delay=1000)
         dev.wait_for("job_completed", key="fails")
         assert "RuntimeError: failing as asked" in dev.log.read_text()  # Its user is debugging.
+        assert "tests.support.app:app handles" in lab.run("doctor").stdout
         assert "Another `scribe-worker dev`" in lab.run("dev", *APP, code=1).stderr
 
         for stop in (signal.SIGINT, signal.SIGKILL):

@@ -55,7 +55,7 @@ def test_failures_are_described_and_no_secret_gets_out(lab, jobs):
 
     for event in ("handler_says", "handler_caught", "stdlib_caught", "uncaught_error"):
         assert len(worker.events(event, type="leak", key="plain")) == 1
-    [retry] = worker.events("job_retry", key="public")
+    [retry] = worker.wait_for("job_retry", key="public")
     assert retry["diagnostic"].keys() == {"class", "code", "where"}
     titles = [each.cmdline() for each in (psutil.Process(worker.pid), *worker.children())]
     rows = jobs.transaction(
@@ -66,7 +66,7 @@ def test_failures_are_described_and_no_secret_gets_out(lab, jobs):
     with redis() as valkey:
         reports = valkey.hgetall(valkey.keys(f"*{jobs.realm}*replicas")[0])
     log = worker.log.read_text()
-    assert all(json.loads(line)["event"] for line in log.splitlines())
+    assert all(json.loads(line, parse_constant=pytest.fail)["event"] for line in log.splitlines())
     assert "is locked" not in log
     for secret in (SECRET, *passwords):
         assert secret not in f"{log}{titles}{rows}{reports}"
@@ -220,9 +220,17 @@ def test_doctor_names_each_thing_that_is_wrong(lab):
     assert all(check["ok"] for check in lab.json("doctor", *app))
     (wrong := lab.directory / "wrong").write_text(SECRET)
     url = f"redis://:{SECRET}@127.0.0.1:{free_port()}"
-    checks = lab.json("doctor", *app, code=1, REFUSE=1, SURREAL_PASSWORD_FILE=wrong, VALKEY_URL=url)
+    checks = lab.json(
+        "doctor",
+        *app,
+        code=1,
+        REFUSE=1,
+        SURREAL_PASSWORD_FILE=wrong,
+        VALKEY_URL=url,
+        WORKER_METRICS_FILE=wrong / "x.prom",
+    )
     failed = {check["check"]: check["detail"] for check in checks if not check["ok"]}
-    assert failed.keys() == {"app", "database", "valkey"}
+    assert failed.keys() == {"app", "database", "valkey", "WORKER_METRICS_FILE"}
     assert "refused the password" in failed["database"]
     assert "ECONNREFUSED" in failed["valkey"]
     assert SECRET not in str(checks)

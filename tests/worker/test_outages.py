@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import pytest
@@ -184,3 +185,39 @@ def test_a_wrong_wall_clock_decides_no_lease_and_no_schedule(lab, scribe):
     assert [run["key"] for run in lab.runs()] == ["held", "next"]
     job = scribe.jobs.get("plain", "next")
     assert 600 < (job.run_at - job.created_at).total_seconds() < 700
+
+
+def test_a_stalled_log_reader_stops_neither_renewal_nor_a_drain(lab, scribe):
+    os.mkfifo(fifo := lab.directory / "unread")
+    unread = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
+    with suppress(BlockingIOError):
+        while os.write(unread, b"x"):
+            pass
+    worker = lab.start(prefix=["sh", "-c", 'exec "$@" 2>unread', "sh"], **SHORT_LEASE)
+    scribe.jobs.wake_many([Wake("gated", "long"), Wake("plain", "logged")])
+    until(lambda: scribe.jobs.count_jobs() == 1 and lab.runs("long"))
+    with redis() as valkey:
+        [leases] = valkey.keys(f"*{scribe.jobs.realm}*leases")
+        first = valkey.zscore(leases, "gated long")
+        until(lambda: valkey.zscore(leases, "gated long") > first)
+    lab.open_gate("long")
+    assert worker.stop() == 0
+    os.close(unread)
+
+
+def test_a_refused_outcome_is_named_and_holds_up_no_other(lab, scribe):
+    with connect_blocking(surreal_database=scribe.jobs.realm) as jobs:
+        jobs.transaction("DEFINE FIELD lastError ON background_job ASSERT !$value")
+        jobs.wake_many([Wake("plain", "refused", {"failures": 1}), Wake("plain", "fine")])
+        worker = lab.start(SURREAL_DATABASE=jobs.realm)
+        worker.wait_for("job_outcome_refused", key="refused")
+        assert [job.key for job in jobs.list_jobs().items] == ["refused"]
+
+
+@pytest.mark.heavy
+def test_a_replaced_database_gets_its_schema_and_recurring_jobs_back(lab, scribe):
+    name = scribe.jobs.realm.replace("-", "_")
+    worker = lab.start(app="tests.support.app:recurring", SURREAL_DATABASE=name)
+    worker.wait_for("job_completed")
+    scribe.jobs.transaction(f"REMOVE DATABASE {name}; DEFINE DATABASE {name}")
+    worker.wait_for("job_completed", 2)

@@ -1,5 +1,6 @@
 """An application's job types, start-up steps and remedies."""
 
+import asyncio
 import importlib
 import inspect
 import os
@@ -104,6 +105,13 @@ class App:
             return function
 
         return register
+
+
+async def run_checks(app: App) -> None:
+    for check in app._checks:
+        # On a thread, so that a blocking check may call `asyncio.run`, as a blocking handler may.
+        if inspect.isawaitable(result := await asyncio.to_thread(check)):
+            await result
 
 
 def load(name: str, *, tracebacks: bool = False) -> App:

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -22,9 +23,19 @@ context: dict[str, str] = {}  # The job that this process is running.
 
 _COLOURS = {"WARNING": "33", "ERROR": "31", "CRITICAL": "31"}
 # These libraries' own messages quote URLs, replies and the repr of failed tasks.
-_QUOTING = {"asyncio", "uvloop", "websockets", "redis", "surrealdb", "opensearch", "urllib3"}
-_USERINFO = re.compile(r"://[^/\s]*@")
-_encode = json.JSONEncoder(separators=(",", ":"), default=lambda value: _plain(value)).encode
+_QUOTING = {"asyncio", "uvloop", "websockets", "redis", "surrealdb", "urllib3", "httpx", "httpcore"}
+_URL_SECRETS = re.compile(r"(\w://)(?:[^/\s]*@)?([^\s?]*)(?:\?\S*)?")  # Credentials and query.
+_encode = json.JSONEncoder(
+    separators=(",", ":"), allow_nan=False, default=lambda value: _plain(value)
+).encode
+
+
+def write_out(data: bytes) -> None:
+    while data:
+        data = data[os.write(2, data) :]
+
+
+output: Callable[[bytes], None] = write_out
 
 
 def configure(level: str, style: str, *, tracebacks: bool = False) -> None:
@@ -35,7 +46,7 @@ def configure(level: str, style: str, *, tracebacks: bool = False) -> None:
 
     def write(message: Any) -> None:
         record = message.record
-        fields = {**context, **record["extra"]}
+        fields = {**record["extra"], **context}
         detail = ""
         if record["exception"] and (error := record["exception"].value):
             fields["diagnostic"] = diagnose(error)
@@ -43,9 +54,7 @@ def configure(level: str, style: str, *, tracebacks: bool = False) -> None:
                 detail = "".join(traceback.format_exception(error))
         with suppress(Exception):  # A closed stream or an odd field must not fail a job.
             line = _text(record, fields, coloured) if as_text else _json(record, fields)
-            data = f"{line}\n{detail}".encode(errors="replace")
-            while data:
-                data = data[os.write(2, data) :]
+            output(f"{line}\n{detail}".encode(errors="replace"))
 
     logger.remove()
     logger.add(write, level=level, format=lambda _: "", backtrace=False, diagnose=False)
@@ -68,11 +77,11 @@ class Throttled:
         self._quiet_until = float("-inf")
         self._suppressed = 0
 
-    def __call__(self, error: BaseException) -> None:
+    def __call__(self, error: BaseException, **fields: str) -> None:
         if (now := time.monotonic()) < self._quiet_until:
             self._suppressed += 1
             return
-        logger.error(self._event, diagnostic=diagnose(error), suppressed=self._suppressed)
+        logger.error(self._event, **fields, diagnostic=diagnose(error), suppressed=self._suppressed)
         self._quiet_until, self._suppressed = now + self._seconds, 0
 
 
@@ -82,7 +91,10 @@ def _json(record: Any, fields: dict[str, Any]) -> str:
         "level": record["level"].name.lower(),
         "event": record["message"],
     }
-    return _encode({**head, **fields, **head})
+    try:
+        return _encode({**head, **fields, **head})
+    except (ValueError, TypeError):  # NaN, a cycle, or a dict with odd keys.
+        return _encode({**head, **{name: _plain(x) for name, x in fields.items()}, **head})
 
 
 def _text(record: Any, fields: dict[str, Any], coloured: bool) -> str:
@@ -115,8 +127,10 @@ class _Forward(logging.Handler):
         with suppress(Exception):
             if isinstance(record.args, tuple):
                 record.args = tuple(map(_unquoted, record.args))
+            elif record.args:
+                record.args = {name: _unquoted(value) for name, value in record.args.items()}
             record.msg = _unquoted(record.msg)
-            message = "library_error" if quoting else _USERINFO.sub("://", record.getMessage())
+            message = "library_error" if quoting else _URL_SECRETS.sub(r"\1\2", record.getMessage())
             level = max(10, min(50, record.levelno // 10 * 10))
             forward = logger.bind(logger=record.name).opt(exception=record.exc_info)
             forward.log(logging.getLevelName(level), message)

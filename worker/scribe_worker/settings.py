@@ -138,7 +138,7 @@ class Settings:
         _number(int, 0, 10**7),
     )
     history_days: float = _setting(
-        "WORKER_HISTORY_DAYS", 7, "How long a retired job's history stays", _number(float, 0, 3650)
+        "WORKER_HISTORY_DAYS", 7, "Age at which a retired job's events go", _number(float, 0, 3650)
     )
     heartbeat_file: str | None = _setting(
         "WORKER_HEARTBEAT_FILE", None, "The heartbeat; by default in a private runtime folder"
@@ -167,7 +167,8 @@ class Settings:
             raise ConfigError(f"There is no setting named {min(unknown)}.")
         environment = {name: text for name, text in os.environ.items() if text.strip()}
         if "surreal_url" not in given and "SURREAL_URL" not in environment:
-            environment |= _running_dev()
+            own_app = {name: text for name, text in environment.items() if name == "WORKER_APP"}
+            environment |= _running_dev() | own_app
         values = {}
         for setting in fields(cls):
             variable = VARIABLES[setting.name]

@@ -1,8 +1,8 @@
-"""`doctor`: checks what a worker needs, and changes nothing."""
+"""`doctor`: checks what a worker needs, and changes no job."""
 
 import asyncio
-import inspect
 import stat
+import tempfile
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from scribe_worker import app as apps
-from scribe_worker import failure
+from scribe_worker import failure, heartbeat
 from scribe_worker.cli import output
 from scribe_worker.cli.root import settings_with
 from scribe_worker.errors import ConfigError, PublicError
@@ -26,11 +26,20 @@ async def _secret(path: str, variable: str) -> str:
     return "readable" + (", but by every user of this machine" if exposed else "")
 
 
+async def _writable(path: str, variable: str) -> str:
+    """Try a file beside it, since a running worker may own the file itself."""
+    try:
+        Path(path).parent.mkdir(0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=Path(path).parent).close()
+    except OSError as error:
+        raise ConfigError(f"Can't write {path} ({error.strerror}); set {variable}.") from None
+    return f"{path} can be written"
+
+
 async def _app(settings: Settings) -> str:
     app = apps.load(settings.app)
-    for check in app._checks:
-        if inspect.isawaitable(result := check()):
-            await result
+    async with asyncio.timeout(settings.start_seconds):
+        await apps.run_checks(app)
     return f"{settings.app} handles {', '.join(app._handlers) or 'nothing'}"
 
 
@@ -40,7 +49,7 @@ async def _database(servers: Servers) -> str:
     if version < len(schema.MIGRATIONS):
         return f"{where}, schema version {version}; the next client will upgrade it"
     await servers.ready()  # Refuses a newer schema.
-    paused = (await servers.repository.watch([])).paused
+    paused = (await servers.repository.read()).paused
     return f"{where}, schema version {version}" + "".join(f"; {e} is paused" for e in paused)
 
 
@@ -59,6 +68,14 @@ async def _examine(settings: Settings, report: Callable[[str, bool, str], None])
         for variable, path in (
             ("SURREAL_PASSWORD_FILE", settings.surreal_password_file),
             ("VALKEY_PASSWORD_FILE", settings.valkey_password_file),
+        )
+        if path
+    }
+    checks |= {
+        variable: partial(_writable, path, variable)
+        for variable, path in (
+            ("WORKER_HEARTBEAT_FILE", settings.heartbeat_file or heartbeat.default_path()),
+            ("WORKER_METRICS_FILE", settings.metrics_file),
         )
         if path
     }

@@ -107,7 +107,8 @@ def dev(data_dir: Path, **flags: str | None) -> int:
 
     servers = LocalServers(data_dir)
     os.environ.update(servers.environment)
-    return launch(settings_with(**flags), tracebacks=True, servers=servers.announced)
+    settings = settings_with(**flags)
+    return launch(settings, tracebacks=True, servers=lambda: servers.announced(settings.app))
 
 
 @root.command()

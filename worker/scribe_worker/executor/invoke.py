@@ -34,7 +34,7 @@ def job_for(handler: Handler, run: Run, realm: str) -> Job[Any]:
         attempts=run.attempts,
         realm=realm,
         generation=run.generation,
-        now=datetime.fromisoformat(run.now),
+        now=run.now,
     )
 
 
@@ -44,9 +44,13 @@ def outcome_of(handler: Handler, job: Job[Any], returned: object, seconds: float
             return Outcome("retire")
         ended = job.now + timedelta(seconds=seconds)
         return Outcome("next", at=handler.schedule.following(job.now, ended))
+    if inspect.iscoroutine(returned):
+        returned.close()
+        raise InvalidOutcome(
+            "The handler returned a coroutine; await it, or make its decorator's wrapper async.",
+            code="invalid_outcome",
+        )
     if not isinstance(returned, Next | Retry | Park):
-        if inspect.iscoroutine(returned):
-            returned.close()
         raise InvalidOutcome(
             f"The handler returned {type(returned).__name__}; "
             "return None, Next(...), Retry(...) or Park(...).",

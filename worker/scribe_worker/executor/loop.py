@@ -2,7 +2,6 @@
 
 import asyncio
 import faulthandler
-import inspect
 import os
 import resource
 import select
@@ -17,12 +16,13 @@ from loguru import logger
 from setproctitle import setproctitle
 
 from scribe_worker import failure, log
-from scribe_worker.app import App, Handler
+from scribe_worker.app import App, Handler, run_checks
 from scribe_worker.client import Client
 from scribe_worker.executor import frames, invoke
 from scribe_worker.executor.frames import Outcome, Request, Run, RunChecks
 from scribe_worker.job import Job, Signal, Stopped
 from scribe_worker.settings import Settings
+from scribe_worker.text import printable
 
 COUNTS_KEPT = 32
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -135,9 +135,7 @@ class ExecutorLoop:
         outcome = Outcome("retire")
         try:
             if isinstance(request, RunChecks):
-                for check in self._app._checks:
-                    if inspect.isawaitable(result := check()):
-                        await result
+                await run_checks(self._app)
             else:
                 async with Client(self._settings) as jobs:
                     for task in self._app._startups:
@@ -161,7 +159,9 @@ class ExecutorLoop:
             os._exit(1)
         if job is not None and job.counts:
             kept = list(job.counts.items())[:COUNTS_KEPT]
-            outcome.counts = {name[:64]: max(-(2**63), min(n, 2**63 - 1)) for name, n in kept}
+            outcome.counts = {
+                printable(name[:64]): max(-(2**63), min(n, 2**63 - 1)) for name, n in kept
+            }
         outcome.peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
         with suppress(OSError, ValueError):
             sys.stdout.flush()

@@ -126,13 +126,13 @@ class LocalServers:
             yield
 
     @contextmanager
-    def announced(self) -> Iterator[None]:
+    def announced(self, app: str) -> Iterator[None]:
         """Run, and let other commands in the current directory find these servers."""
         shared = ("SURREAL_NAMESPACE", "SURREAL_DATABASE")
         settings = {name: os.environ[name] for name in shared if name in os.environ}
         with _locked(DEV_FILE), self.running():
             (DEV_FILE.parent / ".gitignore").write_text("*\n")
-            DEV_FILE.write_text(json.dumps(settings | self.environment))
+            DEV_FILE.write_text(json.dumps(settings | self.environment | {"WORKER_APP": app}))
             yield
 
     def _prepare(self) -> None:

@@ -14,6 +14,7 @@ from scribe_worker import heartbeat, log
 from scribe_worker.executor import template
 from scribe_worker.executor.loop import ExecutorLoop
 from scribe_worker.settings import Settings
+from scribe_worker.supervisor import log_buffer
 
 
 def launch(
@@ -37,7 +38,7 @@ def launch(
 
     started = template.start(serve)
     setproctitle(f"scribe-worker: supervisor {settings.realm}/{settings.queue}")
-    with servers():
+    with servers(), log_buffer.buffered():
         # Imported after the fork, so that executors don't inherit the drivers.
         from scribe_worker.supervisor.main import supervise
 

@@ -106,6 +106,7 @@ class Supervisor:
         self._spawn(self._claimer.listen_forever(self._queue))
         self._spawn(self._claimer.claim_forever())
         self._spawn(self._dispatch_forever())
+        self._spawn(upkeep.keep_installed(self._servers, self._app, self._outages))
         self._spawn(upkeep.expire_history(self._servers))
         if self._metrics is not None:
             self._spawn(upkeep.write_metrics(self._servers, self._metrics, self._types))
@@ -123,12 +124,7 @@ class Supervisor:
         """An outage passes, so it is waited out. A wrong password or a newer schema does not."""
         while True:
             try:
-                await self._servers.ready()
-                for type, handler in self._app._handlers.items():
-                    if handler.schedule is not None:
-                        await self._servers.repository.ensure_recurring(
-                            self._settings.queue, type, handler.schedule
-                        )
+                await upkeep.install(self._servers, self._app, reschedule=True)
                 return await self._queue.report(self._keeper.replica, self._report())
             except Unavailable as error:
                 self._outages(error)
@@ -146,15 +142,16 @@ class Supervisor:
 
     async def _dispatch(self) -> None:
         runs = list(filter(None, self._slots.running))
-        watch = await self._servers.repository.watch(run.claim.lease.id for run in runs)
+        reading = await self._servers.repository.read(run.claim.lease.id for run in runs)
+        existing = {(row.type, row.key, row.created_at) for row in reading.rows}
         for run in runs:
             row = run.claim.row
-            gone = (row.type, row.key, row.created_at) not in watch.existing
+            gone = (row.type, row.key, row.created_at) not in existing
             if gone and any(run is each for each in self._slots.running):
                 run.stop("cancelled", GRACE_SECONDS)
-        self._claimer.set_paused(watch.paused)
+        self._claimer.set_paused(reading.paused)
         self._claimer.look()  # Recovers expired leases, and makes up for a missed bell.
-        await self._dispatcher.dispatch(watch.now, self._claimer.unpaused)
+        await self._dispatcher.dispatch(reading.now, self._claimer.unpaused)
         await self._queue.report(self._keeper.replica, self._report())
         try:
             heartbeat.beat(self._heartbeat_file)

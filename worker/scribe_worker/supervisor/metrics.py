@@ -22,6 +22,7 @@ class Metrics(Collector):
         self._labels = {type: [settings.realm, settings.queue, type] for type in types}
         self._backlogs: Sequence[Backlog] = ()
         try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
             self.write(())
         except OSError as error:
             raise ConfigError(

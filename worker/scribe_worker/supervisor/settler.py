@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -25,6 +24,7 @@ from scribe_worker.supervisor.tasks import SERVER_ERRORS, Outages
 
 BATCH = 500
 RETRY_SECONDS = 0.5
+MOST_REFUSALS = 5
 
 
 class Ended(NamedTuple):
@@ -70,12 +70,14 @@ class Settler:
     async def settle_forever(self) -> None:
         while True:
             await self._any_ended.wait()
+            batch = list(self._ended.values())[:BATCH]
             try:
-                await self._settle(list(self._ended.values())[:BATCH])
+                await self._settle(batch)
             except SERVER_ERRORS as error:
                 self._outages(error)
-                await asyncio.sleep(RETRY_SECONDS)
             await self._record()
+            if any(each.claim in self._ended for each in batch):
+                await asyncio.sleep(RETRY_SECONDS)
             if not self._ended:
                 self._any_ended.clear()
 
@@ -86,23 +88,28 @@ class Settler:
             if len(batch) > 1:  # Usually a conflict with a wake. Don't let one job hold up all.
                 await self._settle(batch[: len(batch) // 2])
                 await self._settle(batch[len(batch) // 2 :])
-                return
-            if error.code == CONFLICT:
-                raise
-            # Refused for good. The row is unchanged, so the job runs again once the lease expires.
-            self._outages(error)
-            if self._ended.pop(batch[0].claim).outcome.kind != "crashed":
-                self._keeper.abandon(batch[0].claim.lease)
+            elif error.code != CONFLICT:
+                self._refused(batch[0].claim, error)
             return
         for each in batch:
             del self._ended[each.claim]
             self._acknowledge(each, stale=each.write.generation not in applied)
 
+    def _refused(self, claim: Claim, error: QueryError) -> None:
+        """Try a few times. After that the row is unchanged, so the job will run again."""
+        claim.refusals += 1
+        if claim.refusals == MOST_REFUSALS:
+            logger.error(
+                "job_outcome_refused", **claim.lease.id._asdict(), diagnostic=diagnose(error)
+            )
+            if self._ended.pop(claim).outcome.kind != "crashed":
+                self._keeper.abandon(claim.lease)  # Its expiry serves as the backoff.
+
     def _acknowledge(self, ended: Ended, stale: bool) -> None:
         claim, outcome, seconds, write = ended
         delay = write.delay
         if write.at is not None:
-            delay = (write.at - datetime.fromisoformat(claim.now)).total_seconds() - seconds
+            delay = (write.at - claim.now).total_seconds() - seconds
         if outcome.kind != "crashed":
             due = stale or (not write.retire and delay <= 0)
             self._keeper.finish(claim.lease, "back" if due else "done")

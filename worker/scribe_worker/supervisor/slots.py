@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 
 from loguru import logger
@@ -25,15 +26,14 @@ MOST_AHEAD = 400
 PATIENCE_SECONDS = 0.25
 MOST_HELD = 2000  # Claiming waits when the settler is this far behind.
 
-_TIMEOUT = Failure(error_class="JobTimeout", code="ETIMEDOUT")
-
 
 @dataclass(slots=True, eq=False)
 class Claim:
     lease: Lease
     row: Row
-    now: str
+    now: datetime
     read_at: float
+    refusals: int = 0  # Of its outcome, by the database.
 
 
 @dataclass(slots=True)
@@ -161,9 +161,9 @@ class Slots:
         if outcome is None:  # The executor died while idle, which is not this job's doing.
             self._keeper.finish(lease, "front")
         elif stopped_by == "timeout":
-            self._settle(
-                claim, Outcome("timeout", failure=_TIMEOUT, counts=outcome.counts), seconds
-            )
+            where = outcome.failure.where if outcome.failure else None
+            failure = Failure(error_class="JobTimeout", code="ETIMEDOUT", where=where)
+            self._settle(claim, Outcome("timeout", failure=failure, counts=outcome.counts), seconds)
         elif stopped_by:
             # A handler that saw its signal may have returned early, so its outcome proves nothing.
             logger.warning("job_stopped", type=row.type, key=row.key, reason=stopped_by)

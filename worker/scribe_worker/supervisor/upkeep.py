@@ -8,15 +8,39 @@ from typing import TYPE_CHECKING
 
 from loguru import logger
 
+from scribe_worker.app import App
 from scribe_worker.log import Throttled, diagnose
 from scribe_worker.servers import Servers
-from scribe_worker.supervisor.tasks import SERVER_ERRORS
+from scribe_worker.store import schema
+from scribe_worker.supervisor.tasks import SERVER_ERRORS, Outages
 
 if TYPE_CHECKING:
     from scribe_worker.supervisor.metrics import Metrics
 
+INSTALL_SECONDS = 10
 METRICS_SECONDS = 5
 EXPIRY_SECONDS = 3600
+
+
+async def install(servers: Servers, app: App, *, reschedule: bool) -> None:
+    """Create what is missing of the schema and the recurring jobs."""
+    await schema.migrate(servers.database)
+    for type, handler in app._handlers.items():
+        if handler.schedule is not None:
+            await servers.repository.ensure_recurring(
+                servers.settings.queue, type, handler.schedule, reschedule
+            )
+
+
+async def keep_installed(servers: Servers, app: App, outages: Outages) -> None:
+    """A database can be replaced, and an older replica retires a job that it thinks runs once."""
+    while True:
+        await asyncio.sleep(INSTALL_SECONDS)
+        try:
+            # Rescheduling again would have old and new replicas undo each other in a deploy.
+            await install(servers, app, reschedule=False)
+        except SERVER_ERRORS as error:
+            outages(error)
 
 
 async def expire_history(servers: Servers) -> None:
