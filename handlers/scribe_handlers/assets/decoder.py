@@ -25,7 +25,8 @@ class Decoder:
     def __init__(self, limits: Limits) -> None:
         if find_spec("PIL") is None:
             raise ConfigError(
-                "Thumbnails need Pillow: install scribe-worker[assets]", code="assets_extra_missing"
+                "Thumbnails need Pillow: install it, or the extra `assets`",
+                code="assets_extra_missing",
             )
         self._limits = limits
         self._process: asyncio.subprocess.Process | None = None
@@ -68,7 +69,7 @@ class Decoder:
                 await self._read()
         except (TimeoutError, EOFError):  # No file is to blame for this.
             raise PublicError(
-                "The image decoder did not start: reinstall scribe-worker[assets]",
+                "The image decoder did not start: reinstall Pillow",
                 code="decoder_unavailable",
             ) from None
 

@@ -24,7 +24,9 @@ START_SECONDS = 60
 
 def require_extra() -> None:
     if not all(find_spec(module) for module in ("surrealdb_embedded", "rattler")):
-        raise ConfigError("The local servers need the extra `local`; install scribe-worker[local].")
+        raise ConfigError(
+            "The local servers need the extra `local`; install scribe-worker with it."
+        )
 
 
 def free_port(preferred: int = 0) -> int:
