@@ -1,6 +1,6 @@
 """Measures scribe-worker beside its peers, and prints one JSON line for each case.
 
-Use a quiet machine, and compare figures only within one run. All parts take about half an hour.
+Use a quiet machine, and compare figures only within one run. All parts take about 40 minutes.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from bench.lab import HERE, OURS, PEERS, peers_python
 
 Cases = dict[str, Callable[[], dict[str, float]]]
 
-PARTS = ("peers", "large", "wiped", "slots", "dispatch", "proposals")
+PARTS = ("peers", "large", "cpu", "wiped", "slots", "dispatch", "proposals")
 LARGE = (OURS, "celery", "dramatiq-prefetch", "pgqueuer-defaults")
 
 
@@ -36,6 +36,7 @@ def cases(part: str, peers: list[str]) -> Cases:
     return {
         "peers": {name: partial(compare, name) for name in peers},
         "large": {name: partial(measures.drain, name, 50_000) for name in peers if name in LARGE},
+        "cpu": {OURS: measures.cpu_per_job},
         "wiped": {f"rate {rate}": partial(measures.wiped, rate) for rate in (100, 0)},
         "slots": {OURS: measures.slots_busy},
         "dispatch": {

@@ -65,6 +65,27 @@ def _cpu_seconds(tree: list[psutil.Process]) -> float:
     return sum(int(file.read_text().split()[0]) for file in files) / 1e9
 
 
+def cpu_per_job() -> dict[str, float]:
+    """Each process's microseconds for one job, over the last 40,000 of a drain of 50,000."""
+    with new_lab(OURS) as lab:
+        servers = psutil.Process().children()
+        (database,) = (server for server in servers if "database" in server.cmdline())
+        lab.send(range(50_000), "job")
+        with lab.worker() as worker:
+            parts = {
+                "database": [database],
+                "valkey": [server for server in servers if server != database],
+                "supervisor": [psutil.Process(worker.pid)],
+            }
+            left = 50_000 - len(lab.pairs(10_000))
+            before = {name: _cpu_seconds(part) for name, part in parts.items()}
+            lab.pairs(50_000)
+            return {
+                f"{name}_us": (_cpu_seconds(part) - before[name]) * 1e6 / left
+                for name, part in parts.items()
+            }
+
+
 def wiped(rate: int) -> dict[str, float]:
     """With no hints left, every job has to come through the dispatcher."""
     count = 10 * rate or 5000
