@@ -105,6 +105,12 @@ def test_a_file_of_wakes_is_listed_page_after_page(lab):
     assert [int(job["key"]) for job in lab.json("jobs", "list")] == list(range(2100))
 
 
+def test_a_key_outside_the_locales_encoding_is_shown_escaped(lab):
+    lab.run("jobs", "wake", "plain", "日本")
+    for command in (("list",), ("show", "plain", "日本")):
+        assert r"\u65e5\u672c" in lab.run("jobs", *command, PYTHONIOENCODING="latin-1").stdout
+
+
 def test_version_and_migrate(lab):
     assert lab.run("--version").stdout.startswith("scribe-worker 0.")
     assert "version 1" in lab.run("migrate", SURREAL_DATABASE=os.environ["WORKER_REALM"]).stdout

@@ -1,5 +1,6 @@
 """`scribe-admin`: the web tier's side of the built-in jobs."""
 
+import io
 import sys
 
 import click
@@ -28,6 +29,8 @@ admin.add_command(purge)
 
 def main() -> None:
     """An error becomes one line, and never a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may not fit the locale's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(admin.main(prog_name="scribe-admin", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -56,6 +56,13 @@ async def test_open_list_and_show(admin, site, repo):
     assert await admin("proposals list team/app --state closed --json") == ""
 
 
+async def test_a_title_outside_the_locales_encoding_is_shown_escaped(admin, lab):
+    await admin("proposals open team/app feature main --title 日本")
+    command = ("proposals", "list", "team/app")
+    shown = lab.run(*command, program="scribe-admin", PYTHONIOENCODING="latin-1").stdout
+    assert r"\u65e5\u672c" in shown
+
+
 async def test_every_state_change(admin, site):
     await site.open()
     steps = [("draft", "draft"), ("ready", "open"), ("close", "closed"), ("archive", "archived")]

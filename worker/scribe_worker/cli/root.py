@@ -1,6 +1,7 @@
 """The commands that run servers and workers, and how every command ends."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -30,6 +31,8 @@ _ELSEWHERE = {
 
 def run() -> int:
     """Run the command line. An error becomes one line, and never a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may not fit the locale's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(root.main(prog_name="scribe-worker", standalone_mode=False) or 0)
     except click.UsageError as error:
