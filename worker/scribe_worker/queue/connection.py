@@ -119,7 +119,8 @@ class Valkey:
         except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
             if isinstance(error.__cause__ or error, exceptions.AuthenticationError):
                 raise ConfigError(
-                    "Valkey refused the password, or wants one; check VALKEY_PASSWORD_FILE.",
+                    "Valkey refused the password, or wants one; "
+                    "check VALKEY_PASSWORD_FILE, in which spaces count.",
                     code="valkey_sign_in_refused",
                 ) from None
             if isinstance(error, exceptions.MovedError) and not self._settings.valkey_cluster:

@@ -147,7 +147,7 @@ class Database:
         else:
             message = (
                 f"The database refused the password of {self._settings.surreal_user!r}; "
-                "check SURREAL_USER and SURREAL_PASSWORD_FILE."
+                "check SURREAL_USER and SURREAL_PASSWORD_FILE, in which spaces count."
             )
         return ConfigError(message, code="database_sign_in_refused")
 
