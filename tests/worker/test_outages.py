@@ -117,7 +117,7 @@ def test_the_lease_is_renewed_and_kept_until_a_frozen_database_has_the_outcome(
     lab, own_servers, own_jobs
 ):
     own_jobs.wake("gated", "k")
-    worker = lab.start(WORKER_LEASE_SECONDS=2, WORKER_RENEW_SECONDS=0.2)
+    worker = lab.start(WORKER_LEASE_SECONDS=2, WORKER_RENEW_SECONDS=0.2).ready()
     lab.wait_runs()
     own_servers.database.process.send_signal(signal.SIGSTOP)
     lab.open_gate("k")
