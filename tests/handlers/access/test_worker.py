@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.support.git import Repo
+from tests.support.site import picture
 from tests.support.worker import BIN, until
 
 APP = "scribe_handlers:app"
@@ -118,6 +119,42 @@ def test_remedies_restore_a_refused_worker_and_no_secret_is_ever_shown(
     # Vault's batch tokens start with hvb., and every JWT header with eyJhbGci.
     for secret in (*keys, "PRIVATE KEY", "hvb.", "eyJhbGci", deployed.vault.token):
         assert secret not in shown
+
+
+@pytest.mark.heavy
+def test_a_private_repositorys_thumbnails_are_purged_only_once_it_is_provably_gone(
+    lab, deployed, repo, tmp_path
+):
+    env = deployed.worker_env | {"SCRIBE_THUMBNAIL_DIR": tmp_path / "thumbnails"}
+
+    def admin(*args, **options):
+        return lab.run(*args, program="scribe-admin", **env, **options)
+
+    def thumbnails():
+        return list((tmp_path / "thumbnails").rglob("*.webp"))
+
+    def scan():
+        (report,) = lab.json("leftovers", "--wait", program="scribe-admin", **env)
+        return {leftover["repo"]: leftover["state"] for leftover in report["leftovers"]}
+
+    for each in (repo, Repo.create(deployed.root, "team/app2")):
+        each.commit("main", {"logo.png": picture()})
+        admin("assets", "enable", each.name)
+    lab.start(app=APP, **env)
+    lab.start("--queue", "assets-derive", app=APP, **env).wait_for("job_completed", 2)
+    assert len(thumbnails()) == 2
+    shutil.rmtree(repo.path)
+
+    deployed.admin("ungrant", deployed.account, "team")
+    assert scan() == {"team/app": "unverified", "team/app2": "unverified"}
+    assert "nothing was removed" in admin("purge", "team/app", "--yes", "--wait", code=1).stderr
+    assert len(thumbnails()) == 2
+
+    deployed.admin("grant", deployed.account, "team")
+    assert scan() == {"team/app": "gone"}
+    admin("purge", "team/app", "--yes", "--wait")
+    (kept,) = thumbnails()
+    assert "app2" in kept.parts
 
 
 def test_the_worker_refuses_to_start_without_a_credential_that_it_needs(lab):
