@@ -215,6 +215,13 @@ def test_status_top_and_metrics_show_the_same_work(lab, jobs):
     assert found["scribe_lost_leases_total", "plain"] == 0
 
 
+def test_doctor_leaves_the_metrics_folder_for_the_worker_to_make(lab):
+    """A private one would hide the metrics from their collector."""
+    folder = lab.directory / "new"
+    lab.run("doctor", "--app", "tests.support.app:app", WORKER_METRICS_FILE=folder / "a" / "x.prom")
+    assert not folder.exists()
+
+
 def test_doctor_names_each_thing_that_is_wrong(lab):
     app = ("--app", "tests.support.app:starting")
     assert all(check["ok"] for check in lab.json("doctor", *app))

@@ -27,10 +27,10 @@ async def _secret(path: str, variable: str) -> str:
 
 
 async def _writable(path: str, variable: str) -> str:
-    """Try a file beside it, since a running worker may own the file itself."""
+    """Try the nearest folder that exists. The file and its folders are the worker's to make."""
     try:
-        Path(path).parent.mkdir(0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=Path(path).parent).close()
+        folder = next(each for each in Path(path).absolute().parents if each.exists())
+        tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise ConfigError(f"Can't write {path} ({error.strerror}); set {variable}.") from None
     return f"{path} can be written"
