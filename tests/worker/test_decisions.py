@@ -1,7 +1,6 @@
 """The parts that need no server."""
 
 import errno
-import re
 import socket
 import subprocess
 import sys
@@ -14,17 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from loguru import logger
 
-from scribe_worker import (
-    App,
-    ConfigError,
-    Next,
-    Park,
-    PublicError,
-    Signal,
-    __all__,
-    log,
-    read_secret,
-)
+from scribe_worker import App, ConfigError, Next, Park, PublicError, Signal, log, read_secret
 from scribe_worker.failure import describe
 from scribe_worker.schedule import Cron
 from scribe_worker.settings import Settings
@@ -180,4 +169,4 @@ def test_the_worker_knows_no_handler_and_handlers_use_only_its_public_names():
         assert "import scribe_handlers" not in path.read_text()
         assert "from scribe_handlers" not in path.read_text()
     for path in (ROOT / "handlers").rglob("*.py"):
-        assert set(re.findall(r"scribe_worker\.(\w+)", path.read_text())) <= set(__all__), path
+        assert "scribe_worker." not in path.read_text(), path

@@ -6,14 +6,13 @@ from typing import Any
 
 import click
 
-import scribe_worker
 from scribe_handlers.assets import state
 from scribe_handlers.assets.changes import KINDS
 from scribe_handlers.assets.documents import File, open_documents
 from scribe_handlers.assets.state import Progress
 from scribe_handlers.cli.output import failure_of, json_option, print_json, print_table, say
 from scribe_handlers.storage import StorageSettings, check_repository, open_storage
-from scribe_worker import JobRecord
+from scribe_worker import JobRecord, connect
 
 _SKIPS_SHOWN = 100
 
@@ -40,7 +39,7 @@ def enable(repo: str, only: str | None, rebuild: bool) -> None:
                 await storage.read_refs(repo)
             finally:
                 await storage.close()
-        async with scribe_worker.connect() as jobs:
+        async with connect() as jobs:
             await state.enable(jobs, repo, types, rebuild=rebuild)
 
     asyncio.run(work())
@@ -56,7 +55,7 @@ def status(repo: str, as_json: bool) -> None:
     check_repository(repo)
 
     async def work() -> dict[str, Any]:
-        async with scribe_worker.connect() as jobs:
+        async with connect() as jobs:
             await state.install(jobs)
             found: dict[str, Any] = {"repo": repo}
             for type in state.QUEUES:
@@ -133,7 +132,7 @@ def search(
         raise click.UsageError("The words may be 500 bytes in all; search for a part of the path.")
 
     async def work() -> tuple[int, list[File]]:
-        async with open_documents(scribe_worker.connect().realm) as documents:
+        async with open_documents(connect().realm) as documents:
             wanted = raw.decode(errors="backslashreplace").split()
             return await documents.search(wanted, repo=repo, kind=kind, limit=limit)
 

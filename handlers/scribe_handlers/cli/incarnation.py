@@ -2,7 +2,6 @@
 
 import secrets
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -11,10 +10,7 @@ from scribe_handlers.proposals.model import Tracked
 from scribe_handlers.proposals.store import ProposalStore
 from scribe_handlers.storage import INCARNATION_REF, GitError, configured_storage, run_git
 from scribe_handlers.storage.file import FileStorage
-from scribe_worker import PublicError
-
-if TYPE_CHECKING:
-    from scribe_worker import Client
+from scribe_worker import Client, PublicError
 
 
 @click.command()
@@ -26,7 +22,7 @@ def incarnation(repo: str, force: bool) -> None:
     Prints the marker. Needs a file:// endpoint, so run it where the repositories are.
     """
 
-    async def work(jobs: "Client") -> str:
+    async def work(jobs: Client) -> str:
         storage = configured_storage()
         current = (await storage.read_refs(repo)).incarnation
         if current and not force:

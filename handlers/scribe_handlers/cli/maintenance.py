@@ -9,11 +9,10 @@ from typing import TypeVar
 import click
 import msgspec
 
-import scribe_worker
 from scribe_handlers.cli.output import failure_of, json_option, print_json, print_table, say
 from scribe_handlers.maintenance.model import LEFTOVERS, PURGE, SCAN_KEY, Purge, Report
 from scribe_handlers.storage import check_repository
-from scribe_worker import Client, JobRecord
+from scribe_worker import Client, JobRecord, connect
 
 T = TypeVar("T", Report, Purge)
 
@@ -89,7 +88,7 @@ def _drive(
     """Start the job if asked to, and return its payload unless it was only started."""
 
     async def work() -> T | None:
-        async with scribe_worker.connect() as jobs:
+        async with connect() as jobs:
             # A wake leaves earlier failures on the row; only a further one is news.
             earlier = await jobs.get(type, key)
             attempts = earlier.attempts if earlier and start else 0

@@ -3,20 +3,16 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import click
 import msgspec
 
-import scribe_worker
 from scribe_handlers.proposals import changes
 from scribe_handlers.proposals.model import ACTIVE, JOB_TYPE, Proposal, State, Tracked
 from scribe_handlers.proposals.store import ProposalStore
 from scribe_handlers.storage import StorageSettings, check_repository, configured_storage
-from scribe_worker import printable
-
-if TYPE_CHECKING:
-    from scribe_worker import Client
+from scribe_worker import Client, connect, printable
 
 T = TypeVar("T")
 
@@ -37,10 +33,10 @@ _STATE_CHANGES = {
 }
 
 
-def with_client(work: Callable[["Client"], Awaitable[T]]) -> T:
+def with_client(work: Callable[[Client], Awaitable[T]]) -> T:
     async def main() -> T:
         try:
-            async with scribe_worker.connect() as jobs:
+            async with connect() as jobs:
                 return await work(jobs)
         finally:
             if StorageSettings.from_env().endpoint:
@@ -115,7 +111,7 @@ def list_(repo: str, states: tuple[str, ...], as_json: bool) -> None:
     """List a repository's proposals, with their comparisons."""
     check_repository(repo)
 
-    async def work(jobs: "Client") -> None:
+    async def work(jobs: Client) -> None:
         found = []
         async for proposal in ProposalStore(jobs).all(repo):
             if states and proposal.state not in states:
@@ -140,7 +136,7 @@ def list_(repo: str, states: tuple[str, ...], as_json: bool) -> None:
 def show(repo: str, number: int, as_json: bool) -> None:
     """Show a proposal, its comparison and its feed."""
 
-    async def work(jobs: "Client") -> None:
+    async def work(jobs: Client) -> None:
         store = ProposalStore(jobs)
         proposal = await changes.find(store, repo, number)
         events = await store.events(repo, number)
@@ -215,7 +211,7 @@ def _print_table(found: Sequence[Proposal]) -> None:
     console.print(table)
 
 
-async def _warn(jobs: "Client", shown: Sequence[Proposal]) -> None:
+async def _warn(jobs: Client, shown: Sequence[Proposal]) -> None:
     """Say so if comparisons that look current are not being kept fresh."""
     active: dict[Tracked, int] = {p.tracked: p.number for p in shown if p.state in ACTIVE}
     for tracked, number in active.items():

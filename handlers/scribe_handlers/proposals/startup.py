@@ -2,17 +2,13 @@
 
 import os
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from loguru import logger
 
 from scribe_handlers.proposals.store import ProposalStore
 from scribe_handlers.storage import StorageSettings
 from scribe_handlers.storage.settings import NOT_CONFIGURED
-from scribe_worker import ConfigError
-
-if TYPE_CHECKING:
-    from scribe_worker import Client
+from scribe_worker import Client, ConfigError
 
 
 def check_interval() -> float:
@@ -26,7 +22,7 @@ def check_interval() -> float:
     )
 
 
-async def ensure_jobs(jobs: "Client") -> None:
+async def ensure_jobs(jobs: Client) -> None:
     """Give every repository that has an active proposal its job, if it lacks one."""
     store = ProposalStore(jobs)
     if jobs.queue != store.queue:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import msgspec
@@ -20,10 +20,7 @@ from scribe_handlers.proposals.model import (
     State,
     Tracked,
 )
-from scribe_worker import QueryError, Wake
-
-if TYPE_CHECKING:
-    from scribe_worker import Client
+from scribe_worker import Client, QueryError, Wake
 
 TABLES = ("proposal", "proposal_snapshot", "proposal_event", "proposal_pass")
 """Every row's ID begins [realm, repo], and it has both as fields."""
@@ -31,7 +28,7 @@ TABLES = ("proposal", "proposal_snapshot", "proposal_event", "proposal_pass")
 PAGE = 500
 
 _ASSET_QUEUES = ("assets-index", "assets-derive")
-_migrated: "WeakSet[Client]" = WeakSet()
+_migrated: WeakSet[Client] = WeakSet()
 
 
 class VersionConflict(ProposalError):
@@ -81,7 +78,7 @@ def statements(file: str) -> dict[str, str]:
     return {name: sql for name, _, sql in (block.partition("\n") for block in blocks)}
 
 
-async def migrate(jobs: "Client") -> None:
+async def migrate(jobs: Client) -> None:
     """Install the tables if they are missing."""
     await jobs.migrate("scribe-proposals", list(statements("schema.surql").values()))
 
@@ -89,7 +86,7 @@ async def migrate(jobs: "Client") -> None:
 class ProposalStore:
     """One realm's proposals."""
 
-    def __init__(self, jobs: "Client") -> None:
+    def __init__(self, jobs: Client) -> None:
         self._jobs = jobs
         self.queue = "default" if jobs.queue in _ASSET_QUEUES else jobs.queue
 
