@@ -36,6 +36,11 @@ def test_the_checker_fails_without_the_generation_check(chaos):
 
 
 def test_the_checker_fails_without_the_token_check(chaos):
-    done = chaos("--remove", "token", "--faults", "8", "--only", "freeze", "--every", "7")
+    """The harm shows only if a thawed replica ends a second one's lease and the third wins the
+    job. Eight freezes give that race about three times, but sometimes never, so search."""
+    freezes = ("--faults", "8", "--only", "freeze", "--every", "7")
+    for seed in range(1, 6):
+        if (done := chaos("--remove", "token", "--seed", str(seed), *freezes)).returncode:
+            break
     assert done.returncode == 1
     assert "overlap, so a lease failed" in done.stdout
