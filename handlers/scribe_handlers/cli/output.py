@@ -16,6 +16,7 @@ def say(line: str, *, err: bool = False) -> None:
 
 
 def print_json(value: object) -> None:
+    """ASCII only, so that nothing in it can act on a terminal."""
     click.echo(json.dumps(msgspec.to_builtins(value)))
 
 

@@ -1,13 +1,13 @@
 """`scribe-admin proposals`: open, change and read proposals."""
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar, get_args
 
 import click
 import msgspec
 
+from scribe_handlers.cli.output import json_option, print_json, print_table, say
 from scribe_handlers.proposals import changes
 from scribe_handlers.proposals.model import ACTIVE, JOB_TYPE, Proposal, State, Tracked
 from scribe_handlers.proposals.store import ProposalStore
@@ -17,7 +17,6 @@ from scribe_worker import Client, connect, printable
 T = TypeVar("T")
 
 _COUNT = click.IntRange(1, 2**53)
-_json = click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
 _number = click.argument("number", type=_COUNT)
 _if_version = click.option(
     "--if-version", type=_COUNT, metavar="N", help="Refuse unless it is still at this version."
@@ -56,7 +55,7 @@ def proposals() -> None:
 @click.argument("target")
 @click.option("--title", help="The default is the source branch's name.")
 @click.option("--draft", is_flag=True, help="Open it as a draft.")
-@_json
+@json_option
 def open_(repo: str, source: str, target: str, as_json: bool, **options: Any) -> None:
     """Propose merging branch SOURCE into branch TARGET."""
     opened = with_client(
@@ -72,7 +71,7 @@ def open_(repo: str, source: str, target: str, as_json: bool, **options: Any) ->
 @click.option("--source", metavar="BRANCH", help="A new source branch.")
 @click.option("--target", metavar="BRANCH", help="A new target branch.")
 @_if_version
-@_json
+@json_option
 def edit(**options: Any) -> None:
     """Change a proposal's title or branches."""
     if all(options[name] is None for name in ("title", "source", "target")):
@@ -92,7 +91,7 @@ def _add_state_change(action: str, summary: str) -> None:
     @click.argument("repo")
     @_number
     @_if_version
-    @_json
+    @json_option
     def command(**options: Any) -> None:
         _change(action, **options)
 
@@ -106,7 +105,7 @@ for _action, _summary in _STATE_CHANGES.items():
 @click.option(
     "--state", "states", type=click.Choice(get_args(State)), multiple=True, help="Only this state."
 )
-@_json
+@json_option
 def list_(repo: str, states: tuple[str, ...], as_json: bool) -> None:
     """List a repository's proposals, with their comparisons."""
     check_repository(repo)
@@ -117,7 +116,7 @@ def list_(repo: str, states: tuple[str, ...], as_json: bool) -> None:
             if states and proposal.state not in states:
                 continue
             if as_json:
-                _print_json(proposal)
+                print_json(proposal)
             else:
                 found.append(proposal)
         if found:
@@ -132,7 +131,7 @@ def list_(repo: str, states: tuple[str, ...], as_json: bool) -> None:
 @proposals.command()
 @click.argument("repo")
 @_number
-@_json
+@json_option
 def show(repo: str, number: int, as_json: bool) -> None:
     """Show a proposal, its comparison and its feed."""
 
@@ -141,7 +140,7 @@ def show(repo: str, number: int, as_json: bool) -> None:
         proposal = await changes.find(store, repo, number)
         events = await store.events(repo, number)
         if as_json:
-            _print_json(msgspec.to_builtins(proposal) | {"events": events})
+            print_json(msgspec.to_builtins(proposal) | {"events": events})
             return
         lines: list[tuple[str, object]] = [
             ("Proposal", f"{repo} #{number}: {proposal.title}"),
@@ -172,15 +171,10 @@ def show(repo: str, number: int, as_json: bool) -> None:
 
 def _confirm(proposal: Proposal, as_json: bool) -> None:
     if as_json:
-        _print_json(proposal)
+        print_json(proposal)
     else:
         branches = printable(f"{proposal.source} -> {proposal.target}")
         click.echo(f"{proposal.repo} #{proposal.number} ({branches}) is {proposal.state}.")
-
-
-def _print_json(value: object) -> None:
-    """ASCII only, so that nothing in it can act on a terminal."""
-    click.echo(json.dumps(msgspec.to_builtins(value)))
 
 
 def _status(proposal: Proposal) -> str:
@@ -192,23 +186,16 @@ def _status(proposal: Proposal) -> str:
 
 
 def _print_table(found: Sequence[Proposal]) -> None:
-    from rich.console import Console
-    from rich.table import Table
+    headings = (">#", "STATE", "BRANCHES", "STATUS", ">AHEAD", ">BEHIND", ">FILES", "TITLE")
+    print_table(headings, map(_row, found))
 
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in ("#", "STATE", "BRANCHES", "STATUS", "AHEAD", "BEHIND", "FILES", "TITLE"):
-        numeric = heading in ("#", "AHEAD", "BEHIND", "FILES")
-        table.add_column(heading, justify="right" if numeric else "left", overflow="fold")
-    for proposal in found:
-        last = proposal.comparison
-        counts = (last.ahead, last.behind, last.changed_files) if last else (None,) * 3
-        branches = f"{proposal.source} -> {proposal.target}"
-        cells = proposal.number, proposal.state, branches, _status(proposal), *counts
-        table.add_row(*("-" if c is None else printable(str(c)) for c in (*cells, proposal.title)))
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 10_000
-    console.print(table)
+
+def _row(proposal: Proposal) -> list[object]:
+    last = proposal.comparison
+    counts = (last.ahead, last.behind, last.changed_files) if last else (None,) * 3
+    branches = f"{proposal.source} -> {proposal.target}"
+    cells = proposal.number, proposal.state, branches, _status(proposal), *counts, proposal.title
+    return ["-" if cell is None else cell for cell in cells]
 
 
 async def _warn(jobs: Client, shown: Sequence[Proposal]) -> None:
@@ -225,4 +212,4 @@ async def _warn(jobs: Client, shown: Sequence[Proposal]) -> None:
             warning = f"Tracking is failing: {job.failure.message or job.failure.error_class}"
         else:
             continue
-        click.echo(printable(warning), err=True)
+        say(warning, err=True)
