@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from scribe_worker import connect
@@ -5,6 +7,11 @@ from scribe_worker.servers import Servers
 from scribe_worker.settings import Settings
 from tests.support.servers import TestServers
 from tests.support.worker import Lab
+
+
+def pytest_configure():
+    """A script's `&` starts us with SIGINT ignored, which the commands under test would inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -171,7 +171,7 @@ def test_a_pause_holds_at_once_and_survives_the_loss_of_valkey(lab, jobs, what):
     lab.wait_runs(count=2)
 
 
-def test_status_top_and_metrics_show_the_same_work(lab, jobs):
+def test_status_top_and_metrics_show_the_same_work(lab, jobs, request):
     jobs.wake("misbehave", "segfault")
     jobs.wake("plain", "done", payload={"then": "next", "delay": 1000})
     jobs.wake_many(Wake("gated", key) for key in (NASTY, "b", "c"))
@@ -192,6 +192,7 @@ def test_status_top_and_metrics_show_the_same_work(lab, jobs):
     ours, theirs = pty.openpty()
     environment = lab.environment({"TERM": "xterm", "COLUMNS": 120, "LINES": 40})
     top = subprocess.Popen([BIN / "scribe-worker", "top"], env=environment, stdout=theirs)
+    request.addfinalizer(top.kill)
     os.close(theirs)
     screen = b""
     while b":smile:" not in screen:
