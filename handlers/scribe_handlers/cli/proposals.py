@@ -12,7 +12,7 @@ from scribe_handlers.proposals import changes
 from scribe_handlers.proposals.model import ACTIVE, JOB_TYPE, Proposal, State, Tracked
 from scribe_handlers.proposals.store import ProposalStore
 from scribe_handlers.storage import StorageSettings, check_repository, configured_storage
-from scribe_worker import Client, connect, printable
+from scribe_worker import Client, connect
 
 T = TypeVar("T")
 
@@ -163,7 +163,7 @@ def show(repo: str, number: int, as_json: bool) -> None:
         lines += [("Event", f"{event.at:%Y-%m-%d %H:%M:%S} UTC {event.kind}") for event in events]
         for label, value in lines:
             if value is not None:
-                click.echo(f"{label:<14} {printable(str(value))}")
+                say(f"{label:<14} {value}")
         await _warn(jobs, [proposal])
 
     with_client(work)
@@ -173,8 +173,8 @@ def _confirm(proposal: Proposal, as_json: bool) -> None:
     if as_json:
         print_json(proposal)
     else:
-        branches = printable(f"{proposal.source} -> {proposal.target}")
-        click.echo(f"{proposal.repo} #{proposal.number} ({branches}) is {proposal.state}.")
+        branches = f"{proposal.source} -> {proposal.target}"
+        say(f"{proposal.repo} #{proposal.number} ({branches}) is {proposal.state}.")
 
 
 def _status(proposal: Proposal) -> str:
