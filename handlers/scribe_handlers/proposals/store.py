@@ -9,6 +9,7 @@ from weakref import WeakSet
 
 import msgspec
 
+from scribe_handlers.assets.state import QUEUES as ASSET_QUEUES
 from scribe_handlers.proposals.model import (
     ACTIVE,
     JOB_TYPE,
@@ -27,7 +28,6 @@ TABLES = ("proposal", "proposal_snapshot", "proposal_event", "proposal_pass")
 
 PAGE = 500
 
-_ASSET_QUEUES = ("assets-index", "assets-derive")
 _migrated: WeakSet[Client] = WeakSet()
 
 
@@ -88,7 +88,7 @@ class ProposalStore:
 
     def __init__(self, jobs: Client) -> None:
         self._jobs = jobs
-        self.queue = "default" if jobs.queue in _ASSET_QUEUES else jobs.queue
+        self.queue = "default" if jobs.queue in ASSET_QUEUES.values() else jobs.queue
 
     def wake(self, tracked: Tracked) -> Wake:
         return Wake(JOB_TYPE, tracked.key, tracked, queue=self.queue)
