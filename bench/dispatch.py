@@ -6,10 +6,10 @@ import time
 import uvloop
 
 from bench.lab import OURS, new_lab
+from scribe_worker._backend import Backend
+from scribe_worker._supervisor.dispatcher import Dispatcher
 from scribe_worker.records import NEVER
-from scribe_worker.servers import Servers
 from scribe_worker.settings import VARIABLES, Settings
-from scribe_worker.supervisor.dispatcher import Dispatcher
 
 ROUNDS = 31  # A second each, so that they take in a sweep from the index's start.
 SIZES = {"waiting": 1_000_000, "due": 1_000_000, "retired": 500_000}
@@ -30,7 +30,7 @@ DELETE (<array> $start..$stop)
 
 
 async def _measure(settings: Settings, rows: str, count: int) -> dict[str, float]:
-    async with Servers(settings) as servers:
+    async with Backend(settings) as servers:
         for start in range(0, count, 500):
             # Half of the waiting rows are parked, and half are due in a week.
             at = NEVER if rows == "waiting" and start % 1000 else None

@@ -16,8 +16,8 @@ from typing import Any
 
 import psutil
 
-from scribe_worker.local import programs
-from scribe_worker.local.servers import LocalServers, free_port
+from scribe_worker._local import programs
+from scribe_worker._local.servers import LocalServers, free_port
 
 HERE = Path(__file__).resolve().parent / "peers"
 TIMEOUT_SECONDS = 600

@@ -22,7 +22,7 @@ import click
 from scribe_handlers.proposals.model import JOB_TYPE, Heads, Tracked
 from scribe_handlers.proposals.store import ProposalStore, Revision
 from scribe_worker import Client, connect
-from scribe_worker.local.servers import LocalServers
+from scribe_worker._local.servers import LocalServers
 
 REPO = "bench/app"
 FILES = 500

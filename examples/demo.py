@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from scribe_worker import PublicError, connect_blocking
-from scribe_worker.local.servers import LocalServers
+from scribe_worker._local.servers import LocalServers
 
 T = TypeVar("T")
 

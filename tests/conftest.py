@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from scribe_worker import connect
-from scribe_worker.servers import Servers
+from scribe_worker._backend import Backend
 from scribe_worker.settings import Settings
 from tests.support.servers import TestServers
 from tests.support.worker import Lab
@@ -53,5 +53,5 @@ async def jobs(scribe):
 
 @pytest.fixture
 async def servers(scribe):
-    async with Servers(Settings.load()) as opened:
+    async with Backend(Settings.load()) as opened:
         yield opened

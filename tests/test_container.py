@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from scribe_handlers.storage import StorageSettings
-from scribe_worker.local import programs
+from scribe_worker._local import programs
 from scribe_worker.settings import Settings, read_secret
 from tests.support.worker import ROOT
 

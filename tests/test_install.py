@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from scribe_worker.local import programs
+from scribe_worker._local import programs
 from tests.support.worker import ROOT, Worker, until
 
 pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("install"), pytest.mark.timeout(600)]

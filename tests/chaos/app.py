@@ -61,12 +61,12 @@ def without(text, *checks):
 
 # The checker must fail when a fence is removed. The supervisor imports this module too.
 if os.environ.get("CHAOS_REMOVE") == "generation":
-    from scribe_worker.store.repository import _SQL
+    from scribe_worker._store.surreal.repository import _SQL
 
     _SQL["retire"] = without(_SQL["retire"], "generation IN $generations")
     _SQL["update"] = without(_SQL["update"], "generation = $write.generation")
 elif os.environ.get("CHAOS_REMOVE") == "token":
-    from scribe_worker.queue import leases
+    from scribe_worker._queue.valkey import queue as leases
 
     leases._FINISH = leases.Script(without(leases._FINISH.source, "owner == token"))
 

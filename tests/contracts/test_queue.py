@@ -6,8 +6,8 @@ import uuid
 import pytest
 from redis.crc import key_slot
 
-from scribe_worker.queue.connection import Script, Valkey
-from scribe_worker.queue.leases import ValkeyJobQueue
+from scribe_worker._queue.valkey.connection import Script, Valkey
+from scribe_worker._queue.valkey.queue import ValkeyJobQueue
 from scribe_worker.records import JobId
 from scribe_worker.settings import Settings
 from tests.support.valkey import DEPLOYMENTS

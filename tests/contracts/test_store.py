@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from scribe_worker import Failure, QueryError, Wake
+from scribe_worker._model.wakes import check
+from scribe_worker._store.surreal.repository import Cursor, SurrealJobRepository, Write
 from scribe_worker.records import NEVER, JobId
-from scribe_worker.store.repository import Cursor, SurrealJobRepository, Write
-from scribe_worker.wakes import check
 
 ID = JobId("t", "k")
 FAILED = {"delay": 60, "attempts": 1, "last_error": "No.", "failure": Failure(error_class="E")}

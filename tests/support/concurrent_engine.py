@@ -8,7 +8,7 @@ import sys
 from surrealdb_embedded import AsyncEmbeddedDB
 
 from scribe_worker import read_secret
-from scribe_worker.local.database import relay
+from scribe_worker._local.database import relay
 
 
 async def main():

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from scribe_worker import App, Next, connect
-from scribe_worker.store import connection
+from scribe_worker._store.surreal import connection
 
 RECORD = Path(os.environ["RECORD_DIR"]) / "race.jsonl"
 RAISE = """

@@ -9,9 +9,9 @@ from pathlib import Path
 from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 from redis import Redis
 
-from scribe_worker.local.servers import LocalServers
+from scribe_worker._local.servers import LocalServers
+from scribe_worker._store.surreal import connection
 from scribe_worker.settings import Settings
-from scribe_worker.store import connection
 
 
 def cheap_hash(password):

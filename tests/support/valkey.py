@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 from redis import Redis
 
-from scribe_worker.local import programs
-from scribe_worker.local.servers import Server, free_port
+from scribe_worker._local import programs
+from scribe_worker._local.servers import Server, free_port
 from tests.support.worker import until
 
 PASSWORD = "valkey-planted-secret"

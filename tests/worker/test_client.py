@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from surrealdb import Surreal
 
 from scribe_worker import ConfigError, Event, InvalidJob, QueryError, Wake, connect, read_secret
+from scribe_worker._store.surreal import schema
 from scribe_worker.records import JobId
-from scribe_worker.store import schema
 from tests.support.servers import redis
 
 SCALARS = (

@@ -13,8 +13,8 @@ from surrealdb import Surreal
 from surrealdb.errors import SurrealError
 
 from scribe_worker import connect_blocking
+from scribe_worker._local.servers import free_port
 from scribe_worker.cli import wake_file
-from scribe_worker.local.servers import free_port
 from tests.support.worker import alive, until
 
 APP = ("--app", "tests.support.app:starting")
@@ -171,7 +171,7 @@ def test_the_local_servers_want_their_passwords(lab):
 
 @pytest.mark.heavy
 def test_without_valkey_on_path_it_is_installed_with_a_word(tmp_path):
-    code = "from scribe_worker.local.programs import valkey_server; print(valkey_server())"
+    code = "from scribe_worker._local.programs import valkey_server; print(valkey_server())"
     environment = os.environ | {"PATH": "", "XDG_CACHE_HOME": str(tmp_path)}
     first, second = (
         subprocess.run(

@@ -8,8 +8,8 @@ import uuid
 import pytest
 
 from scribe_worker import connect
-from scribe_worker.local.servers import Server, free_port
-from scribe_worker.store import schema
+from scribe_worker._local.servers import Server, free_port
+from scribe_worker._store.surreal import schema
 from tests.support.worker import ROOT, json_lines, until
 
 pytestmark = pytest.mark.xdist_group("conflicts")

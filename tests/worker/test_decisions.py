@@ -13,11 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from loguru import logger
 
-from scribe_worker import App, ConfigError, Next, Park, PublicError, Signal, log, read_secret
-from scribe_worker.failure import describe
-from scribe_worker.schedule import Cron
+from scribe_worker import App, ConfigError, Next, Park, PublicError, Signal, read_secret
+from scribe_worker._model.failure import describe
+from scribe_worker._model.schedule import Cron
+from scribe_worker._observe import log
+from scribe_worker._supervisor.outcomes import backoff
 from scribe_worker.settings import Settings
-from scribe_worker.supervisor.outcomes import backoff
 from scribe_worker.testing import Result, run_handler
 from tests.support.worker import ROOT
 
@@ -158,7 +159,7 @@ def test_the_healthcheck_and_the_template_import_little():
     health = loaded_by("sys.argv[1:] = ['healthcheck']; import scribe_worker.cli as c; c.main()")
     assert not health & {"asyncio", "click", "msgspec", "loguru"}
     template = loaded_by(
-        "import scribe_worker.cli.root, scribe_worker.supervisor.launch, scribe_handlers"
+        "import scribe_worker.cli.root, scribe_worker._supervisor.launch, scribe_handlers"
     )
     assert "scribe_handlers" in template
     assert not template & {"surrealdb", "redis", "aiohttp", "rich", "PIL", "cryptography"}

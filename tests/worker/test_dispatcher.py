@@ -6,10 +6,10 @@ from itertools import pairwise
 import pytest
 
 from scribe_worker import Wake
-from scribe_worker.supervisor import dispatcher as module
-from scribe_worker.supervisor.dispatcher import Dispatcher
-from scribe_worker.supervisor.scan import SECOND, SLOW_COMMIT, Scan
-from scribe_worker.wakes import check
+from scribe_worker._model.wakes import check
+from scribe_worker._supervisor import dispatcher as module
+from scribe_worker._supervisor.dispatcher import Dispatcher
+from scribe_worker._supervisor.scan import SECOND, SLOW_COMMIT, Scan
 
 
 @pytest.fixture

@@ -16,14 +16,14 @@ from hypothesis.stateful import (
 )
 
 from scribe_worker import Failure, Wake
-from scribe_worker.queue.connection import Script
-from scribe_worker.queue.leases import ValkeyJobQueue
+from scribe_worker._backend import Backend
+from scribe_worker._model.wakes import check
+from scribe_worker._queue.valkey.connection import Script
+from scribe_worker._queue.valkey.queue import ValkeyJobQueue
+from scribe_worker._store.surreal.paging import Jobs
+from scribe_worker._store.surreal.repository import SurrealJobRepository, Write
 from scribe_worker.records import NEVER, JobId
-from scribe_worker.servers import Servers
 from scribe_worker.settings import Settings
-from scribe_worker.store.catalog import Jobs
-from scribe_worker.store.repository import SurrealJobRepository, Write
-from scribe_worker.wakes import check
 
 SETTINGS = settings(
     max_examples=25,
@@ -39,7 +39,7 @@ DUE, LATER, PARKED = range(3)
 
 def explore(machine):
     with asyncio.Runner() as runner:
-        servers = runner.run(Servers(Settings.load()).ready())
+        servers = runner.run(Backend(Settings.load()).ready())
         try:
             run_state_machine_as_test(lambda: machine(runner.run, servers), settings=SETTINGS)
         finally:

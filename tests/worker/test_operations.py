@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from scribe_worker import Wake, connect_blocking, read_secret
-from scribe_worker.local.servers import free_port
+from scribe_worker._local.servers import free_port
 from tests.support.servers import redis
 from tests.support.worker import BIN, until
 

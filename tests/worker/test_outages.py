@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from scribe_worker import Unavailable, Wake, connect, connect_blocking
-from scribe_worker.store import connection
+from scribe_worker._store.surreal import connection
 from tests.support.proxy import Proxy
 from tests.support.servers import cheap_hash, query, redis, restart
 from tests.support.worker import alive, until

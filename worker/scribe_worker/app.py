@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from scribe_worker import failure, limits
+from scribe_worker._model import failure, validation
+from scribe_worker._model.schedule import Cron, Every, Schedule
 from scribe_worker.errors import ConfigError
 from scribe_worker.records import JobRecord
-from scribe_worker.schedule import Cron, Every, Schedule
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R", bound=Callable[[JobRecord], str])
@@ -53,8 +53,8 @@ class App:
         `payload` is any type that msgspec decodes from a JSON object. A run longer than `timeout`
         seconds is stopped and fails. `every` (seconds) or `cron` (in zone `tz`) makes it recur.
         """
-        if not limits.is_name(type):
-            raise ConfigError(f"A job's type must be {limits.NAME_RULE}: @app.handler('a.b').")
+        if not validation.is_name(type):
+            raise ConfigError(f"A job's type must be {validation.NAME_RULE}: @app.handler('a.b').")
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise ConfigError(f"The timeout of {type} must be a positive number of seconds.")
         if every is not None and cron is not None:

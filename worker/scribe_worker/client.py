@@ -5,15 +5,15 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from scribe_worker import limits
+from scribe_worker._model import validation
+from scribe_worker._model.wakes import CheckedWake, as_statement, check
 from scribe_worker.errors import InvalidJob
 from scribe_worker.job import Wake
 from scribe_worker.records import Event, JobId, JobRecord, Page
 from scribe_worker.settings import Settings
-from scribe_worker.wakes import CheckedWake, as_statement, check
 
 if TYPE_CHECKING:
-    from scribe_worker.servers import Servers
+    from scribe_worker._backend import Backend
 
 Where = Mapping[str, str | int | bool]
 
@@ -34,7 +34,7 @@ class Client:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._servers: Servers | None = None
+        self._servers: Backend | None = None
         self._home: tuple[int, asyncio.AbstractEventLoop] | None = None
 
     @property
@@ -110,9 +110,9 @@ class Client:
 
     async def migrate(self, name: str, migrations: Sequence[str]) -> None:
         """Bring a schema of your own up to date: each step once, however many clients try."""
-        from scribe_worker.store import schema
+        from scribe_worker._store.surreal import schema
 
-        if not limits.is_name(name) or name == schema.NAME or isinstance(migrations, str):
+        if not validation.is_name(name) or name == schema.NAME or isinstance(migrations, str):
             raise InvalidJob("migrate takes your schema's own name and a list of SurrealQL steps.")
         await schema.migrate((await self._ready()).database, name, migrations)
 
@@ -180,13 +180,13 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _ready(self) -> "Servers":
+    async def _ready(self) -> "Backend":
         # A connection belongs to one process and loop; a client made at import outlives both.
         if self._servers is None or self._home != _here():
             # The drivers are some 45 MB, which an app should not pay until it uses them.
-            from scribe_worker.servers import Servers
+            from scribe_worker._backend import Backend
 
-            self._servers, self._home = Servers(self._settings), _here()
+            self._servers, self._home = Backend(self._settings), _here()
         return await self._servers.ready()
 
     def _check(self, wakes: Iterable[Wake]) -> list[CheckedWake]:
@@ -203,7 +203,7 @@ def _narrow(where: Where) -> Where:
     return where
 
 
-def _hint(servers: "Servers", wakes: Iterable[CheckedWake]) -> None:
+def _hint(servers: "Backend", wakes: Iterable[CheckedWake]) -> None:
     for wake in wakes:
         if not wake.micros:
             servers.hints.add(wake.queue, JobId(wake.type, wake.key))

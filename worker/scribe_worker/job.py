@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from scribe_worker import limits
+from scribe_worker._model import validation
 from scribe_worker.errors import InvalidJob
 
 P = TypeVar("P")
@@ -44,11 +44,11 @@ class Next(msgspec.Struct, Generic[P], frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.delay is not None:
-            limits.check_delay(self.delay)
+            validation.check_delay(self.delay)
         if self.at is not None:
             if self.delay is not None:
                 raise InvalidJob("Give Next either delay= or at=, not both.")
-            limits.check_time(self.at)
+            validation.check_time(self.at)
 
 
 class Retry(msgspec.Struct, Generic[P], frozen=True, kw_only=True):

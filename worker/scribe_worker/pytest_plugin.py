@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 @pytest.fixture(scope="session")
 def scribe_servers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[dict[str, str]]:
     """The settings of a local database and Valkey. Override it to use servers of your own."""
-    from scribe_worker.local.servers import LocalServers
+    from scribe_worker._local.servers import LocalServers
 
     servers = LocalServers(tmp_path_factory.mktemp("scribe-servers"))
     with servers.running():

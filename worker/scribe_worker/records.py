@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from scribe_worker import limits
+from scribe_worker._model import validation
 
 T = TypeVar("T")
 
@@ -22,8 +22,8 @@ class JobId(NamedTuple):
 
     @classmethod
     def checked(cls, type: str, key: str) -> "JobId":
-        limits.check_name("type", type)
-        limits.check_key(key)
+        validation.check_name("type", type)
+        validation.check_key(key)
         return cls(type, key)
 
 

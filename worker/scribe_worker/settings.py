@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from scribe_worker import limits
+from scribe_worker._model import validation
 from scribe_worker.errors import ConfigError
 
 DEV_FILE = Path(".scribe-worker/dev.json")  # How `dev` tells other commands where its servers are.
@@ -44,8 +44,8 @@ def _choice(**choices: Any) -> Parser:
 
 
 def _name(text: str) -> str:
-    if not limits.is_name(text):
-        raise ValueError(limits.NAME_RULE)
+    if not validation.is_name(text):
+        raise ValueError(validation.NAME_RULE)
     return text
 
 

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from scribe_worker import limits
+from scribe_worker._executor import invoke
+from scribe_worker._executor.frames import Run
+from scribe_worker._model import validation
 from scribe_worker.app import App
 from scribe_worker.blocking import BlockingClient, connect_blocking
 from scribe_worker.errors import InvalidJob
-from scribe_worker.executor import invoke
-from scribe_worker.executor.frames import Run
 from scribe_worker.job import Next, Park, Retry, Signal, Stopped
 from scribe_worker.settings import VARIABLES
 
@@ -47,7 +47,7 @@ async def run_handler_async(
     if (handler := app._handlers.get(type)) is None:
         raise InvalidJob(f"The app has no handler for {type}.")
     signal = Signal() if signal is None else signal
-    encoded = limits.encode_payload({} if payload is None else payload)
+    encoded = validation.encode_payload({} if payload is None else payload)
     run = Run(type, key, str(uuid.uuid4()), attempts, now or datetime.now(UTC), encoded)
     job = invoke.job_for(handler, run, realm)
     try:

@@ -8,7 +8,7 @@ import pytest
 from scribe_handlers.maintenance import leftovers, stores
 from scribe_handlers.maintenance.model import LEFTOVERS, SCAN_KEY, Leftover, Report
 from scribe_worker import Park, connect
-from scribe_worker.limits import encode_payload
+from scribe_worker._model.validation import encode_payload
 from tests.handlers.maintenance.stock import add_rows, fill, held, ids_in, scan
 from tests.support.git_http import GitHttpServer, Reply
 

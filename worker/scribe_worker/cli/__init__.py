@@ -5,7 +5,7 @@ import sys
 
 def main() -> None:
     if sys.argv[1:] == ["healthcheck"]:  # It runs every few seconds, so it skips all the rest.
-        from scribe_worker.heartbeat import check
+        from scribe_worker._observe.heartbeat import check
 
         sys.exit(check())
 

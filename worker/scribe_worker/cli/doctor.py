@@ -10,13 +10,14 @@ from pathlib import Path
 import click
 
 from scribe_worker import app as apps
-from scribe_worker import failure, heartbeat
-from scribe_worker.cli import output
+from scribe_worker._backend import Backend
+from scribe_worker._kit import output
+from scribe_worker._model import failure
+from scribe_worker._observe import heartbeat
+from scribe_worker._store.surreal import schema
 from scribe_worker.cli.root import settings_with
 from scribe_worker.errors import ConfigError, PublicError
-from scribe_worker.servers import Servers
 from scribe_worker.settings import Settings, address, read_secret
-from scribe_worker.store import schema
 from scribe_worker.text import printable
 
 
@@ -43,7 +44,7 @@ async def _app(settings: Settings) -> str:
     return f"{settings.app} handles {', '.join(app._handlers) or 'nothing'}"
 
 
-async def _database(servers: Servers) -> str:
+async def _database(servers: Backend) -> str:
     where = address(servers.settings.surreal_url)
     version = await schema.installed(servers.database)
     if version < len(schema.MIGRATIONS):
@@ -53,7 +54,7 @@ async def _database(servers: Servers) -> str:
     return f"{where}, schema version {version}" + "".join(f"; {e} is paused" for e in paused)
 
 
-async def _valkey(servers: Servers) -> str:
+async def _valkey(servers: Backend) -> str:
     queue = servers.queue(servers.settings.queue)
     await queue.report("doctor", None)  # A write, which a read-only node would refuse.
     reports, _ = await queue.survey()
@@ -62,7 +63,7 @@ async def _valkey(servers: Servers) -> str:
 
 
 async def _examine(settings: Settings, report: Callable[[str, bool, str], None]) -> None:
-    servers = Servers(settings)
+    servers = Backend(settings)
     checks: dict[str, Callable[[], Awaitable[str]]] = {
         variable: partial(_secret, path, variable)
         for variable, path in (

@@ -10,14 +10,16 @@ import click
 import msgspec
 
 from scribe_worker import app as apps
-from scribe_worker import failure, limits
-from scribe_worker.cli import output, wake_file
+from scribe_worker._backend import Backend
+from scribe_worker._kit import output
+from scribe_worker._model import failure, validation
+from scribe_worker.cli import wake_file
 from scribe_worker.cli.root import settings_with
+from scribe_worker.cli.session import with_backend
 from scribe_worker.client import Client
 from scribe_worker.errors import ConfigError, InvalidJob, PublicError, Unavailable
 from scribe_worker.job import Wake
 from scribe_worker.records import Event, Failure, JobId, JobRecord
-from scribe_worker.servers import Servers
 from scribe_worker.settings import Settings
 from scribe_worker.text import printable
 
@@ -79,7 +81,7 @@ def wake(
 class _States:
     """A job's state follows from its row, except that only Valkey knows what is running."""
 
-    def __init__(self, servers: Servers, required: bool = False) -> None:
+    def __init__(self, servers: Backend, required: bool = False) -> None:
         self._servers, self._required = servers, required
         self._running: dict[str, set[JobId]] = {}
         self._unreachable = False
@@ -113,9 +115,9 @@ class _States:
 def list_(type: str | None, state: str | None, queue: str | None, as_json: bool) -> None:
     """List the realm's jobs, by type and key."""
     if type is not None:
-        limits.check_name("type", type)
+        validation.check_name("type", type)
 
-    async def work(servers: Servers) -> None:
+    async def work(servers: Backend) -> None:
         states, columns = _States(servers, required=state == "running"), _Columns()
         after = None
         while True:
@@ -136,7 +138,7 @@ def list_(type: str | None, state: str | None, queue: str | None, as_json: bool)
         if not as_json and not columns.widths:
             print("No jobs match." if type or state or queue else "No jobs.")
 
-    output.with_servers(settings_with(), work)
+    with_backend(settings_with(), work)
 
 
 class _Columns:
@@ -175,12 +177,12 @@ def show(type: str, key: str, app: str | None, as_json: bool) -> None:
     """Show a job, why it fails, how to fix that, and its history."""
     settings, id = settings_with(app=app), JobId.checked(type, key)
 
-    async def work(servers: Servers) -> tuple[JobRecord | None, str, datetime, list[Event]]:
+    async def work(servers: Backend) -> tuple[JobRecord | None, str, datetime, list[Event]]:
         job, now = await servers.jobs.get(id)
         state = await _States(servers).of(job, now) if job else "retired"
         return job, state, now, await servers.history.of(id)
 
-    job, state, now, history = output.with_servers(settings, work)
+    job, state, now, history = with_backend(settings, work)
     if job is None and not history:
         raise _no_such_job(id)
     remedy = job and _remedy(settings, job)
@@ -263,12 +265,12 @@ def _steering(action: Literal["retry", "park", "cancel"], done: str, help: str) 
     def command(type: str, key: str, as_json: bool) -> None:
         id = JobId.checked(type, key)
 
-        async def work(servers: Servers) -> None:
+        async def work(servers: Backend) -> None:
             if (queue := await servers.controls.change(action, id)) is None:
                 raise _no_such_job(id)
             servers.hints.add(queue, id)  # A worker drops the hint if the job is not due.
 
-        output.with_servers(settings_with(), work)
+        with_backend(settings_with(), work)
         if as_json:
             output.print_json({"type": type, "key": key, "done": action})
         else:

@@ -4,16 +4,17 @@ from typing import Literal
 
 import click
 
-from scribe_worker import limits
-from scribe_worker.cli import output
+from scribe_worker._kit import output
+from scribe_worker._model import validation
+from scribe_worker._store.surreal import schema
 from scribe_worker.cli.root import settings_with
-from scribe_worker.store import schema
+from scribe_worker.cli.session import with_backend
 
 
 @click.command()
 def migrate() -> None:
     """Install or upgrade the schema."""
-    version = output.with_servers(settings_with(), lambda s: schema.installed(s.database))
+    version = with_backend(settings_with(), lambda s: schema.installed(s.database))
     print(f"The schema is at version {version}.")
 
 
@@ -27,8 +28,8 @@ def _switch(action: Literal["pause", "resume"], help: str) -> click.Command:
             raise click.UsageError("Give either --queue or --type.")
         settings = settings_with(queue=queue)
         what, name = ("queue", settings.queue) if type is None else ("type", type)
-        limits.check_name(what, name)
-        was = output.with_servers(settings, lambda s: s.controls.switch(action, f"{what}:{name}"))
+        validation.check_name(what, name)
+        was = with_backend(settings, lambda s: s.controls.switch(action, f"{what}:{name}"))
         if as_json:
             output.print_json({what: name, "paused": action == "pause", "wasPaused": was})
         elif action == "pause":

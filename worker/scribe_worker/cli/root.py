@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 import click
 
-from scribe_worker import failure, heartbeat
+from scribe_worker._model import failure
+from scribe_worker._observe import heartbeat
 from scribe_worker.errors import ConfigError, PublicError
 from scribe_worker.settings import DEV_FILE, Settings, read_secret
 from scribe_worker.text import printable
@@ -89,7 +90,7 @@ def root(context: click.Context, /, **_: str | None) -> int:
     """Run background jobs until SIGTERM. Servers and secrets come from the environment."""
     if context.invoked_subcommand is not None:
         return 0
-    from scribe_worker.supervisor.launch import launch
+    from scribe_worker._supervisor.launch import launch
 
     return launch(settings_with())
 
@@ -105,8 +106,8 @@ def root(context: click.Context, /, **_: str | None) -> int:
 )
 def dev(data_dir: Path, **flags: str | None) -> int:
     """Start a local database and Valkey, and run a worker on them."""
-    from scribe_worker.local.servers import LocalServers
-    from scribe_worker.supervisor.launch import launch
+    from scribe_worker._local.servers import LocalServers
+    from scribe_worker._supervisor.launch import launch
 
     servers = LocalServers(data_dir)
     os.environ.update(servers.environment)
@@ -119,11 +120,11 @@ def dev(data_dir: Path, **flags: str | None) -> int:
 @click.option("--port", type=click.IntRange(1, 65535), required=True)
 def database(data_dir: Path, port: int) -> None:
     """Serve the local database alone, on loopback, for SURREAL_USER."""
-    from scribe_worker.local.servers import require_extra
+    from scribe_worker._local.servers import require_extra
 
     require_extra()
-    from scribe_worker import log
-    from scribe_worker.local.database import run
+    from scribe_worker._local.database import run
+    from scribe_worker._observe import log
 
     settings = Settings.load(surreal_url=f"ws://127.0.0.1:{port}")
     if settings.surreal_password_file is None:

@@ -4,13 +4,14 @@ import click
 import msgspec
 from rich.console import Group, RenderableType
 
-from scribe_worker.cli import output
+from scribe_worker._backend import Backend
+from scribe_worker._kit import output
+from scribe_worker._queue.valkey.queue import Report
+from scribe_worker._store.surreal.controls import BACKLOG_ROWS, Backlog
+from scribe_worker._store.surreal.repository import is_paused
 from scribe_worker.cli.root import settings_with
+from scribe_worker.cli.session import with_backend
 from scribe_worker.errors import ConfigError, Unavailable
-from scribe_worker.queue.leases import Report
-from scribe_worker.servers import Servers
-from scribe_worker.store.controls import BACKLOG_ROWS, Backlog
-from scribe_worker.store.repository import is_paused
 
 
 class Snapshot(msgspec.Struct):
@@ -22,7 +23,7 @@ class Snapshot(msgspec.Struct):
     valkey_error: str | None = None
 
 
-async def take(servers: Servers) -> Snapshot:
+async def take(servers: Backend) -> Snapshot:
     lanes = await servers.controls.lanes()
     snapshot = Snapshot(
         servers.settings.realm,
@@ -109,7 +110,7 @@ def _replicas(snapshot: Snapshot) -> RenderableType:
 @output.json_option
 def status(queue: str | None, as_json: bool) -> int:
     """Show the backlog by queue and type, the replicas, and what is paused."""
-    snapshot = output.with_servers(settings_with(queue=queue), take)
+    snapshot = with_backend(settings_with(queue=queue), take)
     if as_json:
         shown = ("host", "pid", "draining", "uptime", "slots", "totals")
         backlogs = [

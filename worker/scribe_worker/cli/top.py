@@ -9,10 +9,12 @@ import click
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from scribe_worker.cli import output, status
+from scribe_worker._backend import Backend
+from scribe_worker._kit import output
+from scribe_worker.cli import status
 from scribe_worker.cli.root import settings_with
+from scribe_worker.cli.session import with_backend
 from scribe_worker.errors import PublicError, Unavailable
-from scribe_worker.servers import Servers
 
 RATE_SAMPLES = 6
 
@@ -56,7 +58,7 @@ def top(queue: str | None) -> None:
     if not console.is_terminal:
         raise PublicError("`top` needs a terminal; use `scribe-worker status` in scripts.")
 
-    async def watch(servers: Servers) -> None:
+    async def watch(servers: Backend) -> None:
         recent: deque[status.Snapshot] = deque(maxlen=RATE_SAMPLES)
         with Live(console=console, screen=True, auto_refresh=False) as live:
             while True:
@@ -70,4 +72,4 @@ def top(queue: str | None) -> None:
                 await asyncio.sleep(max(1, 9 * min(1, time.monotonic() - began)))
 
     with suppress(KeyboardInterrupt):
-        output.with_servers(settings_with(queue=queue), watch)
+        with_backend(settings_with(queue=queue), watch)

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from scribe_worker import wakes
+from scribe_worker._model import wakes
 from scribe_worker.errors import InvalidJob
 from scribe_worker.job import Wake
 from scribe_worker.settings import encoding_of

@@ -1,0 +1,1 @@
+"""Plumbing shared with `scribe_handlers`, which ships in the same wheel. It is not public."""

@@ -1,0 +1,56 @@
+"""Prints users' text so that it can't act on a terminal."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import click
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from scribe_worker.text import printable
+
+json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
+
+
+def print_json(value: object) -> None:
+    """ASCII only, so that nothing in it can act on a terminal."""
+    print(json.dumps(msgspec.to_builtins(value)))
+
+
+def console() -> Console:
+    plain = Console(markup=False, emoji=False, highlight=False)
+    if not plain.is_terminal:
+        plain.width = 10_000  # A pipe has no edge to wrap at.
+    return plain
+
+
+def text(value: object, style: str = "") -> Text:
+    return value if isinstance(value, Text) else Text(printable(str(value)), style)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A heading that starts with > is for a column of numbers."""
+    made = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        numeric = heading.startswith(">")
+        made.add_column(
+            heading.lstrip(">"), justify="right" if numeric else "left", overflow="fold"
+        )
+    for row in rows:
+        made.add_row(*map(text, row))
+    return made
+
+
+def span(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+
+
+def relative(at: datetime, now: datetime) -> str:
+    seconds = (at - now).total_seconds()
+    return f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds + 0.0)} ago"

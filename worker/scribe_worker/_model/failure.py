@@ -1,0 +1,119 @@
+"""Reduces an error to what is safe to keep: its class, a stable code and a place in the code."""
+
+import errno
+import re
+import socket
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from scribe_worker.errors import PublicError
+from scribe_worker.records import Failure
+
+Frame = tuple[str, int, str]  # File, line, function.
+
+MESSAGE_LENGTH = 1000
+
+# A `code` attribute is kept only if it reads as a symbol; anything else may be data.
+_SYMBOL = re.compile(r"[A-Z][A-Z0-9_]{0,47}|[A-Za-z][A-Za-z_.]{0,63}")
+_OURS = f"{Path(__file__).parents[1]}/"
+_LIBRARIES = ("<", *(f"{sysconfig.get_path(kind)}/" for kind in ("stdlib", "purelib", "platlib")))
+_RESOLVER_CODES = {getattr(socket, name): name for name in dir(socket) if name.startswith("EAI_")}
+_app_paths: set[str] = set()
+
+
+def trust(function: Callable[..., Any]) -> None:
+    """Count a function's package as application code, even if it is installed as a library."""
+    package = sys.modules.get(str(getattr(function, "__module__", "")).partition(".")[0])
+    _app_paths.update(f"{path}/" for path in getattr(package, "__path__", ()))
+    if file := getattr(package, "__file__", None):
+        _app_paths.add(file)
+
+
+def describe(error: BaseException) -> Failure:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    frames = [
+        (frame.f_code.co_filename, line, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        frames.append((error.filename, error.lineno, "<module>"))
+    code = message = None
+    with suppress(Exception):  # An error's attributes and __str__ are arbitrary code.
+        code = next(filter(None, map(_code, _chain(error))), None)
+        if isinstance(error, PublicError):
+            message = _valid(str(error)[:MESSAGE_LENGTH])
+    return Failure(
+        error_class=type(error).__name__[:128],
+        code=code,
+        where=locate(reversed(frames)),
+        message=message,
+    )
+
+
+def diagnostic(failure: Failure) -> dict[str, str | None]:
+    """A failure as logs carry it: never with a message, public or not."""
+    return {"class": failure.error_class, "code": failure.code, "where": failure.where}
+
+
+def summary(failure: Failure) -> str:
+    code = f" ({failure.code})" if failure.code else ""
+    return failure.error_class + code + (f" at {failure.where}" if failure.where else "")
+
+
+def locate(innermost_first: Iterable[Frame]) -> str | None:
+    """Name the innermost frame of the application, or failing that of the worker."""
+    frames = list(innermost_first)
+    own = [frame for frame in frames if frame[0].startswith(_OURS)]
+    application = [
+        frame
+        for frame in frames
+        if frame not in own
+        and (frame[0].startswith(tuple(_app_paths)) or not frame[0].startswith(_LIBRARIES))
+    ]
+    for file, line, function in application or own or frames:
+        roots = [root for root in sys.path if root and file.startswith(f"{root}/")]
+        name = file[len(max(roots, key=len)) + 1 :] if roots else Path(file).name
+        return _valid(f"{name}:{line} in {function}"[:300])
+    return None
+
+
+def _valid(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(8):  # Causes can form a cycle.
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def _code(error: BaseException) -> str | None:
+    if isinstance(error, PublicError) and error.code is not None:
+        return _valid(str(error.code)[:64])
+    if isinstance(error, SystemExit):
+        return f"EXIT_{int(error.code or 0) if isinstance(error.code, int | None) else 1}"
+    if isinstance(error, socket.gaierror):
+        return _RESOLVER_CODES.get(error.errno or 0)
+    # An SSLError's errno is OpenSSL's own number, and its reason is the symbol.
+    if hasattr(error, "library") and _SYMBOL.fullmatch(reason := str(getattr(error, "reason", ""))):
+        return reason
+    if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
+        return errno.errorcode[error.errno]
+    if isinstance(error, TimeoutError):
+        return "ETIMEDOUT"
+    for source in (error, getattr(error, "response", None)):
+        for name in ("status_code", "status"):
+            if isinstance(status := getattr(source, name, None), int) and 100 <= status <= 599:
+                return str(int(status))
+    code = getattr(error, "code", None)
+    if isinstance(code, int) and abs(code) < 100_000:
+        return str(int(code))
+    return code if isinstance(code, str) and _SYMBOL.fullmatch(code) else None

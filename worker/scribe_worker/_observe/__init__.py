@@ -1,0 +1,1 @@
+"""How the worker is watched: events, logs, metrics, traces and the heartbeat."""

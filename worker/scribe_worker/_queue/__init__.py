@@ -1,0 +1,1 @@
+"""Who runs which job now. All of it may be lost at any moment."""

@@ -1,0 +1,1 @@
+"""The queue on Valkey: its connection, and all Lua."""

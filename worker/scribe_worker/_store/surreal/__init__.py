@@ -1,0 +1,1 @@
+"""The store on SurrealDB: all SurrealQL, and all of that database's formats."""

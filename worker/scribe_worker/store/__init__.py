@@ -1,1 +1,0 @@
-"""Jobs in SurrealDB, the source of truth."""
