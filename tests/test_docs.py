@@ -10,7 +10,7 @@ from scribe_worker import Client, connect_blocking
 from scribe_worker.settings import Settings
 from tests.support.worker import ROOT, until
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):

@@ -1,1 +1,1 @@
-"""A search index and thumbnails of the files on a default branch: see docs/assets.md."""
+"""A search index and thumbnails of the files on a default branch: see docs/built-in/assets.md."""

@@ -1,1 +1,1 @@
-"""Finds and purges what is kept about repositories that are gone: see docs/orphaned-data.md."""
+"""Deals with the data of renamed and deleted repositories: see docs/built-in/orphaned-data.md."""

@@ -1,1 +1,1 @@
-"""Keeps every open proposal's comparison fresh: see docs/proposals.md."""
+"""Keeps every open proposal's comparison fresh: see docs/built-in/proposals.md."""

@@ -71,7 +71,7 @@ def test_a_name_is_two_harmless_parts_or_is_refused_printably(name):
 
 
 async def test_the_documented_example_runs(monkeypatch, repo, mirrors):
-    page = (Path(__file__).parents[3] / "docs/storage.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/built-in/storage.md").read_text()
     example = {}
     exec(page.split("```python")[1].split("```")[0], example)
     monkeypatch.setenv("SCRIBE_STORAGE_ENDPOINT", repo.path.parents[1].as_uri())
