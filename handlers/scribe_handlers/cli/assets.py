@@ -10,9 +10,10 @@ from scribe_handlers.assets import state
 from scribe_handlers.assets.changes import KINDS
 from scribe_handlers.assets.documents import File, open_documents
 from scribe_handlers.assets.state import Progress
-from scribe_handlers.cli.output import failure_of, json_option, print_json, print_table, say
+from scribe_handlers.cli.session import failure_of
 from scribe_handlers.storage import StorageSettings, check_repository, open_storage
 from scribe_worker import JobRecord, connect
+from scribe_worker._kit.output import json_option, print_json, print_table, say
 
 _SKIPS_SHOWN = 100
 

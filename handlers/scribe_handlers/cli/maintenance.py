@@ -9,10 +9,11 @@ from typing import TypeVar
 import click
 import msgspec
 
-from scribe_handlers.cli.output import failure_of, json_option, print_json, print_table, say
+from scribe_handlers.cli.session import failure_of
 from scribe_handlers.maintenance.model import LEFTOVERS, PURGE, SCAN_KEY, Purge, Report
 from scribe_handlers.storage import check_repository
 from scribe_worker import Client, JobRecord, connect
+from scribe_worker._kit.output import json_option, print_json, print_table, say
 
 T = TypeVar("T", Report, Purge)
 

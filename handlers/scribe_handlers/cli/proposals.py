@@ -7,12 +7,12 @@ from typing import Any, TypeVar, get_args
 import click
 import msgspec
 
-from scribe_handlers.cli.output import json_option, print_json, print_table, say
 from scribe_handlers.proposals import changes
 from scribe_handlers.proposals.model import ACTIVE, JOB_TYPE, Proposal, State, Tracked
 from scribe_handlers.proposals.store import ProposalStore
 from scribe_handlers.storage import StorageSettings, check_repository, configured_storage
 from scribe_worker import Client, connect
+from scribe_worker._kit.output import json_option, print_json, print_table, say
 
 T = TypeVar("T")
 

@@ -2,8 +2,6 @@
 
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
-from functools import cache
-from importlib.resources import files
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -22,6 +20,7 @@ from scribe_handlers.proposals.model import (
     Tracked,
 )
 from scribe_worker import Client, QueryError, Wake
+from scribe_worker._kit.surql import statements
 
 TABLES = ("proposal", "proposal_snapshot", "proposal_event", "proposal_pass")
 """Every row's ID begins [realm, repo], and it has both as fields."""
@@ -71,16 +70,9 @@ class Refresh(msgspec.Struct, frozen=True):
     failure: str | None = None
 
 
-@cache
-def statements(file: str) -> dict[str, str]:
-    """A .surql file's blocks, by their `-- name:` lines."""
-    blocks = files(__package__).joinpath(file).read_text("utf-8").split("-- name: ")[1:]
-    return {name: sql for name, _, sql in (block.partition("\n") for block in blocks)}
-
-
 async def migrate(jobs: Client) -> None:
     """Install the tables if they are missing."""
-    await jobs.migrate("scribe-proposals", list(statements("schema.surql").values()))
+    await jobs.migrate("scribe-proposals", list(statements(__package__, "schema.surql").values()))
 
 
 class ProposalStore:
@@ -186,7 +178,7 @@ class ProposalStore:
         if self._jobs not in _migrated:
             await migrate(self._jobs)
             _migrated.add(self._jobs)
-        sql = "".join(statements("queries.surql")[name] for name in names)
+        sql = "".join(statements(__package__, "queries.surql")[name] for name in names)
         variables["realm"] = self._jobs.realm
         try:
             return (await self._jobs.transaction(sql, variables, wakes=wakes))[-1]

@@ -135,7 +135,7 @@ async def test_every_search_of_the_proposals_is_a_bounded_index_scan(site):
     variables |= dict.fromkeys(("after", "limit", "edited_limit", "page_limit"), 5)
     searches = [
         search.partition(";")[0].partition(")")[0]
-        for sql in store_module.statements("queries.surql").values()
+        for sql in store_module.statements(store_module.__package__, "queries.surql").values()
         for search in " ".join(sql.split()).split(" FROM proposal ")[1:]
     ]
     assert len(searches) == 4
