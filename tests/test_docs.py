@@ -49,7 +49,7 @@ def test_the_guides_sql_wakes_its_job(lab, scribe):
 
 def test_every_setting_and_client_method_is_documented():
     table = (ROOT / "docs/configuration.md").read_text()
-    for setting in fields(Settings):
+    for setting in (each for each in fields(Settings) if each.metadata):
         default = "none" if setting.default is None else f"`{str(setting.default).lower()}`"
         assert (
             f"| `{setting.metadata['variable']}` | {default} | {setting.metadata['help']} |"

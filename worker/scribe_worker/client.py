@@ -10,7 +10,7 @@ from scribe_worker._model.wakes import CheckedWake, as_statement, check
 from scribe_worker.errors import InvalidJob
 from scribe_worker.job import Wake
 from scribe_worker.records import Event, JobId, JobRecord, Page
-from scribe_worker.settings import Settings
+from scribe_worker.settings import Settings, producer_settings
 
 if TYPE_CHECKING:
     from scribe_worker._backend import Backend
@@ -26,7 +26,7 @@ def connect(**settings: object) -> "Client":
 
     It connects on first use, or on entering `async with`, and reconnects by itself.
     """
-    return Client(Settings.load(**settings))
+    return Client(producer_settings(**settings))
 
 
 class Client:

@@ -3,14 +3,15 @@
 import codecs
 import fcntl
 import json
-import math
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from scribe_worker._kit import parse as parsers
 from scribe_worker._model import validation
 from scribe_worker.errors import ConfigError
 
@@ -21,17 +22,7 @@ Parser = Callable[[str], Any]  # Raises ValueError, saying what the value must b
 
 
 def _number(kind: type[int] | type[float], low: float, high: float) -> Parser:
-    def parse(text: str) -> float:
-        try:
-            value = kind(text)
-        except ValueError:
-            value = math.nan
-        if not low <= value <= high:
-            noun = "a whole number" if kind is int else "a number"
-            raise ValueError(f"{noun} from {low} to {high}, not {text[:40]!r}")
-        return value
-
-    return parse
+    return lambda text: parsers.number(text, kind, low, high)
 
 
 def _choice(**choices: Any) -> Parser:
@@ -49,24 +40,38 @@ def _name(text: str) -> str:
     return text
 
 
-def _url(*schemes: str, credentials: bool) -> Parser:
-    def parse(text: str) -> str:
-        try:
-            parts = urlsplit(text)
-            valid = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
-        except ValueError:  # Its message would quote the URL.
-            valid = False
-        if not valid:
-            raise ValueError(f"a URL like {' or '.join(f'{s}://host:port' for s in schemes)}")
-        if "@" in parts.netloc and not credentials:
-            raise ValueError("free of credentials; use SURREAL_USER and SURREAL_PASSWORD_FILE")
-        return text
+def _names(text: str) -> tuple[str, ...]:
+    names = [name.strip() for name in text.split(",")]
+    if not all(map(validation.is_name, names)):
+        raise ValueError(f"{validation.NAME_RULE}; put commas between several")
+    return tuple(dict.fromkeys(names))
 
-    return parse
+
+def _surreal_url(text: str) -> str:
+    try:
+        parsers.url(text, "ws", "wss")
+    except parsers.HasCredentials as error:
+        raise ValueError(f"{error}; use SURREAL_USER and SURREAL_PASSWORD_FILE") from None
+    return text
+
+
+def _valkey_url(text: str) -> str:
+    schemes = ("redis", "rediss", "valkey", "valkeys")
+    parts = parsers.url(text, *schemes, credentials=True, query=True)
+    # The driver would take any other path for database 0.
+    if not re.fullmatch(r"/*([0-9]{1,9}/*)?", parts.path):
+        raise ValueError("a URL whose path, if it has one, is a database's number, such as /0")
+    return text
 
 
 def _setting(variable: str, default: Any, help: str, parse: Parser = str) -> Any:
     return field(default=default, metadata={"variable": variable, "help": help, "parse": parse})
+
+
+def _worker_setting(variable: str, default: Any, help: str, parse: Parser = str) -> Any:
+    """A setting that a producer neither uses nor checks."""
+    metadata = {"variable": variable, "help": help, "parse": parse, "worker_only": True}
+    return field(default=default, metadata=metadata)
 
 
 _seconds = _number(float, 0.01, 86400)
@@ -75,9 +80,7 @@ _flag = _choice(true=True, false=False, yes=True, no=False, **{"1": True, "0": F
 
 @dataclass(frozen=True, repr=False)  # No repr: VALKEY_URL may hold a password.
 class Settings:
-    surreal_url: str = _setting(
-        "SURREAL_URL", "ws://127.0.0.1:8000", "The database", _url("ws", "wss", credentials=False)
-    )
+    surreal_url: str = _setting("SURREAL_URL", "ws://127.0.0.1:8000", "The database", _surreal_url)
     surreal_namespace: str = _setting("SURREAL_NAMESPACE", "scribe", "Its namespace")
     surreal_database: str = _setting("SURREAL_DATABASE", "scribe", "Its database")
     surreal_user: str = _setting("SURREAL_USER", "root", "A root, namespace or database user")
@@ -88,7 +91,7 @@ class Settings:
         "VALKEY_URL",
         "redis://127.0.0.1:6379",
         "Valkey, or any node of a cluster; `rediss://` for TLS",
-        _url("redis", "rediss", "valkey", "valkeys", credentials=True),
+        _valkey_url,
     )
     valkey_password_file: str | None = _setting(
         "VALKEY_PASSWORD_FILE", None, "Valkey's password, read at each connection"
@@ -98,88 +101,96 @@ class Settings:
     )
     valkey_cluster: bool = _setting("VALKEY_CLUSTER", False, "Whether Valkey is a cluster", _flag)
     app: str = _setting("WORKER_APP", "scribe_handlers:app", "The app to run, as MODULE:ATTR")
-    concurrency: int = _setting(
+    concurrency: int = _worker_setting(
         "WORKER_CONCURRENCY", 2, "Jobs run at once, 1 to 16", _number(int, 1, 16)
     )
     realm: str = _setting("WORKER_REALM", "default", "Realms never see each other's jobs", _name)
-    queue: str = _setting("WORKER_QUEUE", "default", "The queue to work on and wake into", _name)
-    lease_seconds: float = _setting("WORKER_LEASE_SECONDS", 120, "A lease's length", _seconds)
-    renew_seconds: float = _setting(
+    queue: str = _setting(
+        "WORKER_QUEUE",
+        "default",
+        "The queues to work on, with commas between them; wakes go to the first",
+        _names,
+    )
+    lease_seconds: float = _worker_setting(
+        "WORKER_LEASE_SECONDS", 120, "A lease's length", _seconds
+    )
+    renew_seconds: float = _worker_setting(
         "WORKER_RENEW_SECONDS", 30, "Time between renewals; shorter than the lease", _seconds
     )
-    retry_min_seconds: float = _setting(
+    retry_min_seconds: float = _worker_setting(
         "WORKER_RETRY_MIN_SECONDS", 5, "The first retry's delay", _seconds
     )
-    retry_max_seconds: float = _setting(
+    retry_max_seconds: float = _worker_setting(
         "WORKER_RETRY_MAX_SECONDS", 300, "The longest retry delay", _seconds
     )
-    dispatch_rate: int = _setting(
+    dispatch_rate: int = _worker_setting(
         "WORKER_DISPATCH_RATE",
         100,
         "Due rows that the dispatcher reads a second; 0 lifts the cap",
         _number(int, 0, 1_000_000),
     )
-    drain_seconds: float = _setting(
+    drain_seconds: float = _worker_setting(
         "WORKER_DRAIN_SECONDS", 25, "Time that runs get after SIGTERM", _number(float, 0, 86400)
     )
-    start_seconds: float = _setting(
+    start_seconds: float = _worker_setting(
         "WORKER_START_SECONDS", 30, "Deadline for an executor's start and for the checks", _seconds
     )
-    executor_max_jobs: int = _setting(
+    executor_max_jobs: int = _worker_setting(
         "WORKER_EXECUTOR_MAX_JOBS",
         100_000,
         "Replace an executor after this many runs; 0 for never",
         _number(int, 0, 10**9),
     )
-    executor_max_memory_mb: int = _setting(
+    executor_max_memory_mb: int = _worker_setting(
         "WORKER_EXECUTOR_MAX_MEMORY_MB",
         1024,
         "Replace an executor after a run that took it past this many MiB; 0 for never",
         _number(int, 0, 10**7),
     )
-    history_days: float = _setting(
+    history_days: float = _worker_setting(
         "WORKER_HISTORY_DAYS", 7, "Age at which a retired job's events go", _number(float, 0, 3650)
     )
-    heartbeat_file: str | None = _setting(
+    heartbeat_file: str | None = _worker_setting(
         "WORKER_HEARTBEAT_FILE", None, "The heartbeat; by default in a private runtime folder"
     )
-    metrics_file: str | None = _setting(
+    metrics_file: str | None = _worker_setting(
         "WORKER_METRICS_FILE", None, "Where to write Prometheus metrics"
     )
-    log_level: str = _setting(
+    log_level: str = _worker_setting(
         "WORKER_LOG_LEVEL",
         "INFO",
         "`debug`, `info`, `warning` or `error`",
         _choice(debug="DEBUG", info="INFO", warning="WARNING", error="ERROR"),
     )
-    log_format: str = _setting(
+    log_format: str = _worker_setting(
         "WORKER_LOG_FORMAT",
         "auto",
         "`json`, `text`, or `auto` for text on a terminal",
         _choice(auto="auto", json="json", text="text"),
     )
+    surreal_ca_file: str | None = _setting(
+        "SURREAL_CA_FILE", None, "A CA to trust for the database, beside the system's"
+    )
+    error_detail: str = _worker_setting(
+        "WORKER_ERROR_DETAIL",
+        "safe",
+        "`safe` drops an exception's text, which may quote a secret; `full` keeps it",
+        _choice(safe="safe", full="full"),
+    )
+    web_password_file: str | None = _worker_setting(
+        "WORKER_WEB_PASSWORD_FILE", None, "The dashboard's password"
+    )
+    _later_queues: tuple[str, ...] = ()
+
+    @property
+    def queues(self) -> tuple[str, ...]:
+        """Every queue that WORKER_QUEUE names, in its order. `queue` is the first."""
+        return tuple(dict.fromkeys([self.queue, *self._later_queues]))
 
     @classmethod
     def load(cls, **overrides: object) -> Self:
         """Take each setting from `overrides`, else the environment, else a running `dev`."""
-        given = {name: str(value) for name, value in overrides.items() if value is not None}
-        if unknown := given.keys() - VARIABLES.keys():
-            raise ConfigError(f"There is no setting named {min(unknown)}.")
-        environment = {name: text for name, text in os.environ.items() if text.strip()}
-        if "surreal_url" not in given and "SURREAL_URL" not in environment:
-            own_app = {name: text for name, text in environment.items() if name == "WORKER_APP"}
-            environment |= _running_dev() | own_app
-        values = {}
-        for setting in fields(cls):
-            variable = VARIABLES[setting.name]
-            if (text := given.get(setting.name, environment.get(variable))) is None:
-                continue
-            try:
-                values[setting.name] = setting.metadata["parse"](text.strip())
-            except ValueError as error:
-                label = f"{setting.name} ({variable})" if setting.name in given else variable
-                raise ConfigError(f"{label} must be {error}.") from None
-        return cls(**values)
+        return cls(**_read(_FIELDS, overrides))
 
     def __post_init__(self) -> None:
         if self.renew_seconds >= self.lease_seconds:
@@ -194,7 +205,41 @@ class Settings:
             )
 
 
-VARIABLES = {setting.name: setting.metadata["variable"] for setting in fields(Settings)}
+_FIELDS = [setting for setting in fields(Settings) if setting.metadata]
+VARIABLES = {setting.name: setting.metadata["variable"] for setting in _FIELDS}
+
+
+def producer_settings(**overrides: object) -> Settings:
+    """As `Settings.load`, but what only a worker uses keeps its default.
+
+    A producer lives in another program, whose `WORKER_CONCURRENCY` may mean something else.
+    """
+    shared = [setting for setting in _FIELDS if "worker_only" not in setting.metadata]
+    return Settings(**_read(shared, overrides))
+
+
+def _read(wanted: Iterable[Field[Any]], overrides: Mapping[str, object]) -> dict[str, Any]:
+    given = {name: str(value) for name, value in overrides.items() if value is not None}
+    if unknown := given.keys() - VARIABLES.keys():
+        raise ConfigError(f"There is no setting named {min(unknown)}.")
+    environment = {name: text for name, text in os.environ.items() if text.strip()}
+    if "surreal_url" not in given and "SURREAL_URL" not in environment:
+        own_app = {name: text for name, text in environment.items() if name == "WORKER_APP"}
+        environment |= _running_dev() | own_app
+    values = {}
+    for setting in wanted:
+        variable = VARIABLES[setting.name]
+        if (text := given.get(setting.name, environment.get(variable))) is None:
+            continue
+        try:
+            values[setting.name] = setting.metadata["parse"](text.strip())
+        except ValueError as error:
+            label = f"{setting.name} ({variable})" if setting.name in given else variable
+            raise ConfigError(f"{label} must be {error}.") from None
+    if queues := values.get("queue"):
+        values["queue"] = queues[0]
+        values["_later_queues"] = queues[1:]
+    return values
 
 
 def address(url: str) -> str:
