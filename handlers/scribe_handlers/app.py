@@ -8,7 +8,7 @@ from scribe_handlers.maintenance import leftovers, purge
 from scribe_handlers.maintenance.model import LEFTOVERS, PURGE, Purge, Report
 from scribe_handlers.proposals.job import track_repository
 from scribe_handlers.proposals.startup import check_interval, ensure_jobs
-from scribe_handlers.storage.settings import clean_mirrors
+from scribe_handlers.wiring import clean_mirrors
 from scribe_worker import App
 
 app = App()

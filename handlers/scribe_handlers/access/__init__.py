@@ -1,4 +1,4 @@
-"""The service account that reads private repositories: see docs/built-in/private-repositories.md."""
+"""The worker's identity before storage: see docs/built-in/private-repositories.md."""
 
 from scribe_handlers.access.checks import check_access
 from scribe_handlers.access.credential import CredentialRefused

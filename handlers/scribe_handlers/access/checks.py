@@ -6,7 +6,7 @@ import stat
 from loguru import logger
 
 from scribe_handlers.access.credential import read_credential
-from scribe_handlers.storage import StorageSettings
+from scribe_handlers.settings import StorageSettings
 from scribe_worker import ConfigError
 
 

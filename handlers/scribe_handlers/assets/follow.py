@@ -12,7 +12,8 @@ from scribe_handlers.assets.changes import Change, difference
 from scribe_handlers.assets.state import Assets, Pass, Progress
 from scribe_handlers.checkpoint import Checkpoint
 from scribe_handlers.database import shared_client
-from scribe_handlers.storage import LocalRepository, MissingObjects, configured_storage
+from scribe_handlers.storage import LocalRepository, MissingObjects
+from scribe_handlers.wiring import configured_storage
 from scribe_worker import InvalidJob, Job, Next, Signal
 
 BATCHES_PER_RUN = 20

@@ -14,7 +14,7 @@ import click
 
 from scribe_handlers.access.credential import MAX_DAYS, NAME, is_https_url
 from scribe_handlers.access.grants import Grants
-from scribe_handlers.storage.settings import host_name
+from scribe_handlers.settings import host_name
 from scribe_worker import ConfigError
 
 if TYPE_CHECKING:

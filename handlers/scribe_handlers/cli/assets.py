@@ -11,7 +11,9 @@ from scribe_handlers.assets.changes import KINDS
 from scribe_handlers.assets.documents import File, open_documents
 from scribe_handlers.assets.state import Progress
 from scribe_handlers.cli.session import failure_of
-from scribe_handlers.storage import StorageSettings, check_repository, open_storage
+from scribe_handlers.settings import StorageSettings
+from scribe_handlers.storage import check_repository
+from scribe_handlers.wiring import open_storage
 from scribe_worker import JobRecord, connect
 from scribe_worker._kit.output import json_option, print_json, print_table, say
 

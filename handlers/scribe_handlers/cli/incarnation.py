@@ -8,8 +8,9 @@ import click
 from scribe_handlers.cli.proposals import with_client
 from scribe_handlers.proposals.model import Tracked
 from scribe_handlers.proposals.store import ProposalStore
-from scribe_handlers.storage import INCARNATION_REF, GitError, configured_storage, run_git
+from scribe_handlers.storage import INCARNATION_REF, GitError, run_git
 from scribe_handlers.storage.file import FileStorage
+from scribe_handlers.wiring import configured_storage
 from scribe_worker import Client, PublicError
 
 

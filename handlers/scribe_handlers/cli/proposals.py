@@ -10,7 +10,9 @@ import msgspec
 from scribe_handlers.proposals import changes
 from scribe_handlers.proposals.model import ACTIVE, JOB_TYPE, Proposal, State, Tracked
 from scribe_handlers.proposals.store import ProposalStore
-from scribe_handlers.storage import StorageSettings, check_repository, configured_storage
+from scribe_handlers.settings import StorageSettings
+from scribe_handlers.storage import check_repository
+from scribe_handlers.wiring import configured_storage
 from scribe_worker import Client, connect
 from scribe_worker._kit.output import json_option, print_json, print_table, say
 

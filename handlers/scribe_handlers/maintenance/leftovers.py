@@ -17,7 +17,8 @@ from scribe_handlers.maintenance import schema
 from scribe_handlers.maintenance.model import Leftover, Report
 from scribe_handlers.maintenance.registry import open_stores
 from scribe_handlers.maintenance.stores import BATCH, Store
-from scribe_handlers.storage import InvalidName, check_repository, configured_storage
+from scribe_handlers.storage import InvalidName, check_repository
+from scribe_handlers.wiring import configured_storage
 from scribe_worker import Client, Job, Next, Park, Signal
 
 STEPS_PER_RUN = 25

@@ -12,7 +12,8 @@ from scribe_handlers.proposals.model import (
     state_after,
 )
 from scribe_handlers.proposals.store import ProposalStore, Revision, VersionConflict
-from scribe_handlers.storage import Refs, check_repository, configured_storage
+from scribe_handlers.storage import Refs, check_repository
+from scribe_handlers.wiring import configured_storage
 
 _TRIES = 10
 

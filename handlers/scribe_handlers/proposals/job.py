@@ -10,7 +10,8 @@ from scribe_handlers.proposals.compare import Pair, compare, missing_branch
 from scribe_handlers.proposals.model import Comparison, Heads, Reference, Tracked
 from scribe_handlers.proposals.startup import check_interval
 from scribe_handlers.proposals.store import Pass, ProposalStore, Refresh
-from scribe_handlers.storage import GitError, MissingObjects, configured_storage
+from scribe_handlers.storage import GitError, MissingObjects
+from scribe_handlers.wiring import configured_storage
 from scribe_worker import Job, Next, Retry, Signal
 
 BATCH = 50

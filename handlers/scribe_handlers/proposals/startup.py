@@ -6,8 +6,7 @@ from contextlib import suppress
 from loguru import logger
 
 from scribe_handlers.proposals.store import ProposalStore
-from scribe_handlers.storage import StorageSettings
-from scribe_handlers.storage.settings import NOT_CONFIGURED
+from scribe_handlers.settings import NOT_CONFIGURED, StorageSettings
 from scribe_worker import Client, ConfigError
 
 

@@ -1,5 +1,8 @@
 """Read-only access to Git repositories. Start at `RepositoryStorage` and `configured_storage`."""
 
+from typing import TYPE_CHECKING
+
+from scribe_handlers.settings import StorageSettings
 from scribe_handlers.storage.errors import (
     GitError,
     InvalidName,
@@ -17,7 +20,9 @@ from scribe_handlers.storage.protocol import (
     Refs,
     RepositoryStorage,
 )
-from scribe_handlers.storage.settings import StorageSettings, configured_storage, open_storage
+
+if TYPE_CHECKING:
+    from scribe_handlers.wiring import configured_storage, open_storage
 
 __all__ = [
     "INCARNATION_REF",
@@ -38,3 +43,13 @@ __all__ = [
     "open_storage",
     "run_git",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        # Users find these two here. `wiring` is built on this package, so it loads on first use.
+        if name in ("configured_storage", "open_storage"):
+            from importlib import import_module
+
+            return getattr(import_module("scribe_handlers.wiring"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

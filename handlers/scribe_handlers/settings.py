@@ -1,19 +1,15 @@
-"""Chooses and opens the storage that the environment names."""
+"""The settings that the built-in jobs share. An empty value is unset, as Compose passes it."""
 
 import math
 import os
 import re
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from scribe_handlers.storage.cache import Cache
-from scribe_handlers.storage.file import FileStorage
-from scribe_handlers.storage.protocol import RepositoryStorage
 from scribe_worker import ConfigError
 
 _FORMS = "file:///path/to/repositories, http(s)://host[:port][/path] or tls://host[:port][/path]"
@@ -90,44 +86,3 @@ def _endpoint(text: str) -> str:
             " through tls:// and SCRIBE_READER_CREDENTIAL_FILE"
         )
     return f"{url.scheme}://{url.netloc}{url.path.rstrip('/')}"
-
-
-def open_storage(settings: StorageSettings) -> RepositoryStorage:
-    """A new storage, for the caller to close. It connects on first use."""
-    if settings.endpoint is None:
-        raise ConfigError(NOT_CONFIGURED, code="storage_not_configured")
-    mirrors = Cache(settings.mirror_dir, settings.mirror_idle_seconds)
-    scheme, _, location = settings.endpoint.partition("://")
-    if scheme == "file":
-        return FileStorage(Path(location), mirrors)
-
-    # Imported late, so that aiohttp weighs only on the executors that use it.
-    from scribe_handlers.storage.connection import Connection
-    from scribe_handlers.storage.http import HttpStorage
-
-    if scheme == "http":
-        return HttpStorage(Connection(settings.endpoint, None, None, None), mirrors)
-    identity = None
-    if settings.credential_file:
-        from scribe_handlers.access.certificates import AccessCertificates
-
-        identity = AccessCertificates(settings.credential_file, settings.auth_server_name)
-    connection = Connection(f"https://{location}", settings.ca_file, settings.server_name, identity)
-    return HttpStorage(connection, mirrors)
-
-
-async def clean_mirrors(jobs: object) -> None:
-    """A start-up task, for the replica whose jobs no longer use storage, and so never sweep."""
-    settings = StorageSettings.from_env()
-    Cache(settings.mirror_dir, settings.mirror_idle_seconds).sweep_if_due()
-
-
-_open_once = cache(open_storage)
-
-
-def configured_storage() -> RepositoryStorage:
-    """This process's shared storage. Call it inside a handler, and leave it open.
-
-    Raises `ConfigError`, saying what to set, if there is no endpoint.
-    """
-    return _open_once(StorageSettings.from_env())

@@ -1,0 +1,51 @@
+"""Builds the storage that the settings name. Only this module joins `storage` to `access`."""
+
+from functools import cache
+from pathlib import Path
+
+from scribe_handlers.settings import NOT_CONFIGURED, StorageSettings
+from scribe_handlers.storage.cache import Cache
+from scribe_handlers.storage.file import FileStorage
+from scribe_handlers.storage.protocol import RepositoryStorage
+from scribe_worker import ConfigError
+
+
+def open_storage(settings: StorageSettings) -> RepositoryStorage:
+    """A new storage, for the caller to close. It connects on first use."""
+    if settings.endpoint is None:
+        raise ConfigError(NOT_CONFIGURED, code="storage_not_configured")
+    mirrors = Cache(settings.mirror_dir, settings.mirror_idle_seconds)
+    scheme, _, location = settings.endpoint.partition("://")
+    if scheme == "file":
+        return FileStorage(Path(location), mirrors)
+
+    # Imported late, so that aiohttp weighs only on the executors that use it.
+    from scribe_handlers.storage.connection import Connection
+    from scribe_handlers.storage.http import HttpStorage
+
+    if scheme == "http":
+        return HttpStorage(Connection(settings.endpoint, None, None, None), mirrors)
+    identity = None
+    if settings.credential_file:
+        from scribe_handlers.access.certificates import AccessCertificates
+
+        identity = AccessCertificates(settings.credential_file, settings.auth_server_name)
+    connection = Connection(f"https://{location}", settings.ca_file, settings.server_name, identity)
+    return HttpStorage(connection, mirrors)
+
+
+async def clean_mirrors(jobs: object) -> None:
+    """A start-up task, for the replica whose jobs no longer use storage, and so never sweep."""
+    settings = StorageSettings.from_env()
+    Cache(settings.mirror_dir, settings.mirror_idle_seconds).sweep_if_due()
+
+
+_open_once = cache(open_storage)
+
+
+def configured_storage() -> RepositoryStorage:
+    """This process's shared storage. Call it inside a handler, and leave it open.
+
+    Raises `ConfigError`, saying what to set, if there is no endpoint.
+    """
+    return _open_once(StorageSettings.from_env())
