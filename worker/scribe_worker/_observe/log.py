@@ -10,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 from loguru import logger
@@ -19,7 +20,10 @@ from scribe_worker.text import printable
 
 VALKEY_ERROR_SECONDS = 60
 
-context: dict[str, str] = {}  # The job that this process is running.
+context: dict[str, str] = {}  # The job that has this process, and so all its threads, to itself.
+task_context: ContextVar[dict[str, str]] = ContextVar("log_context")  # A job in a shared slot.
+
+_tracebacks = False
 
 _COLOURS = {"WARNING": "33", "ERROR": "31", "CRITICAL": "31"}
 # These libraries' own messages quote URLs, replies and the repr of failed tasks.
@@ -40,13 +44,15 @@ output: Callable[[bytes], None] = write_out
 
 def configure(level: str, style: str, *, tracebacks: bool = False) -> None:
     """Take over loguru, `logging` and every hook that would print an uncaught traceback."""
+    global _tracebacks
+    _tracebacks = tracebacks
     terminal = sys.stderr.isatty()
     as_text = style == "text" or (style == "auto" and terminal)
     coloured = terminal and not os.environ.get("NO_COLOR")
 
     def write(message: Any) -> None:
         record = message.record
-        fields = {**record["extra"], **context}
+        fields = {**record["extra"], **context, **task_context.get({})}
         detail = ""
         if record["exception"] and (error := record["exception"].value):
             fields["diagnostic"] = diagnose(error)
@@ -63,6 +69,24 @@ def configure(level: str, style: str, *, tracebacks: bool = False) -> None:
     sys.excepthook = lambda _, error, __: _uncaught(error)
     threading.excepthook = lambda args: _uncaught(args.exc_value)
     sys.unraisablehook = lambda args: _uncaught(args.exc_value)
+
+
+def info(event: str, /, **fields: object) -> None:
+    logger.info(event, **fields)
+
+
+def warning(event: str, /, **fields: object) -> None:
+    logger.warning(event, **fields)
+
+
+def error(event: str, /, **fields: object) -> None:
+    logger.error(event, **fields)
+
+
+def handler_raised(raised: BaseException) -> None:
+    """Log a run's exception in full, where the operator has asked for that."""
+    if _tracebacks:
+        logger.opt(exception=raised).error("handler_raised")
 
 
 def diagnose(error: BaseException) -> dict[str, str | None]:
