@@ -1,5 +1,6 @@
 """A loopback TCP proxy that can delay, swallow and cut connections."""
 
+import math
 import socket
 import threading
 import time
@@ -14,6 +15,7 @@ class Proxy:
         self._sockets = set()
         self.delay = 0
         self.silent = False  # Swallow everything, as a dead network does.
+        self.silent_from_bytes = math.inf  # Go silent at the first read of this size.
         self.cut_reply_to = None  # Once a request holds these bytes, cut in place of the reply.
         self.replies_cut = 0
         threading.Thread(target=self._accept, daemon=True).start()
@@ -56,6 +58,8 @@ class Proxy:
                 elif not is_request and doomed.is_set():
                     self.replies_cut += 1
                     break
+                if len(data) >= self.silent_from_bytes:
+                    self.silent = True
                 if swallowed := swallowed or self.silent:
                     continue
                 if self.delay:

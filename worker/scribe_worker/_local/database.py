@@ -14,9 +14,10 @@ from typing import Any
 import cbor2
 import uvloop
 from surrealdb_embedded import SyncEmbeddedDB
-from websockets import ConnectionClosed, Subprotocol
+from websockets import ConnectionClosed, Request, Response, Subprotocol
 from websockets.asyncio.server import Server, ServerConnection, serve
 
+from scribe_worker._store.surreal.socket import LOCAL_HEADER
 from scribe_worker.errors import ConfigError
 
 Execute = Callable[[bytes], Awaitable[bytes]]
@@ -88,9 +89,13 @@ async def relay(execute: Execute, listener: socket.socket, user: str, password: 
         finally:
             await execute(cbor2.dumps({"method": "detach", "session": session}))
 
+    def name_port(client: ServerConnection, request: Request, response: Response) -> None:
+        response.headers[LOCAL_HEADER] = str(client.local_address[1])
+
     return await serve(
         connection,
         sock=listener,
+        process_response=name_port,
         subprotocols=[Subprotocol("cbor")],
         origins=[None],  # No web page has business here.
         compression=None,

@@ -2,24 +2,34 @@
 
 import asyncio
 import random
+import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
-from surrealdb.errors import (
-    NotAllowedError,
-    ServerError,
-    SurrealError,
-)
+from websockets.exceptions import WebSocketException
 
+from scribe_worker._kit import tls
 from scribe_worker._model import failure
-from scribe_worker._store.surreal.socket import Socket
+from scribe_worker._store.surreal import user_sql
+from scribe_worker._store.surreal.socket import Reply, Socket, UnreadableReply
 from scribe_worker.errors import ConfigError, QueryError, Unavailable
 from scribe_worker.settings import Settings, address, read_secret
 
 DEADLINE_SECONDS = 10.0
 CONNECT_SECONDS = 5.0
+SILENCE_SECONDS = 30.0  # Where no deadline applies, the time that a server has to answer a ping.
+LIVE_SECONDS = 180.0
+LIVE_BACKLOG = 10_000
 CONFLICT = "TransactionConflict"
+SLOW = "query_slow"
+READ_ONLY = "database_user_read_only"
+
+_USUAL: Any = object()  # Stands for DEADLINE_SECONDS as it is at the time of the call.
+_LOST = (OSError, WebSocketException)
+# A VIEWER's writes to rows are dropped without an error, but this is refused. It changes nothing.
+_ROLE_PROBE = "REMOVE PARAM IF EXISTS $scribe_worker_role_probe"
 
 
 class Database:
@@ -35,101 +45,233 @@ class Database:
         *,
         plain: bool = False,
         retry_conflicts: bool = True,
+        seconds: float | None = _USUAL,
     ) -> list[Any]:
         """Return each statement's result, or raise for the first that failed.
 
         A conflict runs all of `sql` again, so it must write in one transaction at most.
         `plain` is faster, and leaves the database's own types as CBOR tags.
+        `seconds=None` waits as long as the server stays alive, on a connection of its own.
         """
-        give_up = time.monotonic() + DEADLINE_SECONDS
+        if seconds is _USUAL:
+            seconds = DEADLINE_SECONDS
+        values = dict(variables or {})
+        give_up = time.monotonic() + (DEADLINE_SECONDS if seconds is None else seconds)
         pause = 0.002
+        conflicts = 0
         while True:
             try:
-                return _results(await self._send(sql, dict(variables or {}), plain, give_up))
+                if seconds is None:
+                    return _results(await self._send_apart(sql, values, plain))
+                return _results(await self._send(sql, values, plain, give_up, seconds))
             except QueryError as error:
+                conflicts += 1
                 late = time.monotonic() > give_up - 1
+                if seconds is None and conflicts < 5:  # One try may outlast the usual deadline.
+                    late = False
                 if error.code != CONFLICT or not retry_conflicts or late:
                     raise
+            except UnreadableReply:
+                raise Unavailable(
+                    "The statements ran, but a result holds a value that Python can't, such as a "
+                    "date after the year 9999; cast it to a string.",
+                    code="unreadable_result",
+                ) from None
+            except _LOST as error:
+                raise self._unreachable(error) from error
             await asyncio.sleep(random.uniform(0, pause))
             pause = min(pause * 2, 0.05)
 
+    async def live(
+        self, sql: str, variables: Mapping[str, Any] | None = None
+    ) -> AsyncIterator[Any]:
+        """Run one LIVE SELECT on a connection of its own, and yield each notification's result.
+
+        It ends after LIVE_SECONDS, because a session that expires goes quiet without an error.
+        Notifications are only hints: past LIVE_BACKLOG unread ones, the newest are dropped.
+        """
+        notifications: asyncio.Queue[Reply | None] = asyncio.Queue()
+
+        def receive(notification: Reply) -> None:
+            if notifications.qsize() < LIVE_BACKLOG:
+                notifications.put_nowait(notification)
+
+        try:
+            async with self._own_socket() as socket:
+                socket.on_notification = receive
+                socket.reader.add_done_callback(lambda _: notifications.put_nowait(None))
+                _results(await socket.call("query", sql, dict(variables or {})))
+                loop = asyncio.get_running_loop()
+                ending = loop.call_later(LIVE_SECONDS, notifications.put_nowait, None)
+                try:
+                    while (notification := await notifications.get()) is not None:
+                        if notification["action"] == "KILLED":  # Its table was removed.
+                            return
+                        yield notification["result"]
+                finally:
+                    ending.cancel()
+                if not socket.is_open:
+                    raise ConnectionResetError
+        except _LOST as error:
+            raise self._unreachable(error) from error
+
+    async def require_writer(self) -> None:
+        """Raise ConfigError if the user may only read. Any query that writes does the same."""
+        await self.query(_ROLE_PROBE, plain=True)
+
+    async def version(self) -> str:
+        """The server's version, such as 3.3.5."""
+        try:
+            async with asyncio.timeout(DEADLINE_SECONDS):
+                socket = await self._signed_in()
+                reply = await socket.call("version")
+        except _LOST as error:
+            raise self._unreachable(error) from error
+        return str(reply.get("result")).removeprefix("surrealdb-")
+
     async def close(self) -> None:
         if self._socket is not None:
-            self._drop(self._socket)
+            self._socket.abort()
             await asyncio.sleep(0)  # The transport closes on the loop's next turn.
 
-    def _drop(self, socket: Socket) -> None:
-        socket.abort()
-        if self._socket is socket:
-            self._socket = None
-
     async def _send(
-        self, sql: str, variables: dict[str, Any], plain: bool, give_up: float
-    ) -> dict[str, Any]:
-        socket = None
-        try:
-            async with asyncio.timeout(give_up - time.monotonic()):
-                for _ in range(2):
+        self, sql: str, variables: dict[str, Any], plain: bool, give_up: float, seconds: float
+    ) -> Reply:
+        for _ in range(2):
+            socket = self._socket
+            if socket is None or not socket.is_open:
+                async with asyncio.timeout(give_up - time.monotonic()):
                     socket = await self._signed_in()
-                    reply = await (socket.query_plain if plain else socket.query_raw)(
-                        sql, variables
-                    )
-                    if not _signed_out(reply):
-                        return reply
-                    self._drop(socket)  # Nothing ran, so it is safe to sign in and resend.
-        except (SurrealError, OSError) as error:
-            if socket is not None:
-                self._drop(socket)
-            code = failure.describe(error).code or "ECONNRESET"
-            raise Unavailable(
-                f"Can't reach the database at {address(self._settings.surreal_url)} ({code}); "
-                "start it, or set SURREAL_URL.",
-                code=code,
-            ) from error
+            self._check_role(socket, sql)
+            sent = time.monotonic()
+            left = give_up - sent
+            # A ping tells a slow query, which fails alone, from a lost server, which fails all.
+            loop = asyncio.get_running_loop()
+            doubt = loop.call_later(0.4 * left, socket.probe, 0.5 * DEADLINE_SECONDS)
+            try:
+                async with asyncio.timeout(left):
+                    reply = await socket.call("query", sql, variables, plain=plain)
+            except TimeoutError:
+                if socket.was_alive_after(sent):
+                    raise self._too_slow(seconds) from None
+                raise
+            finally:
+                doubt.cancel()
+            if not _signed_out(reply):
+                return reply
+            socket.abort()  # Nothing ran, so it is safe to sign in and resend.
         raise self._refusal()
 
+    async def _send_apart(self, sql: str, variables: dict[str, Any], plain: bool) -> Reply:
+        async with self._own_socket() as socket:
+            self._check_role(socket, sql)
+            return await socket.call("query", sql, variables, plain=plain)
+
+    def _check_role(self, socket: Socket, sql: str) -> None:
+        """A session keeps the role that it signed in with, so each sign-in asks for it once."""
+        if socket.can_write or not user_sql.may_write(sql):
+            return
+        socket.abort()  # The next sign-in finds out whether the role was raised.
+        raise ConfigError(
+            f"The database user {self._settings.surreal_user!r} has only the VIEWER role, so its "
+            "writes would be dropped; define it with ROLES EDITOR, or change SURREAL_USER.",
+            code=READ_ONLY,
+        )
+
+    @asynccontextmanager
+    async def _own_socket(self) -> AsyncIterator[Socket]:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            socket = await self._open(SILENCE_SECONDS)
+        try:
+            yield socket
+        finally:
+            socket.abort()
+
     async def _signed_in(self) -> Socket:
-        if self._socket is not None and self._socket.is_open:
-            return self._socket
         async with asyncio.timeout(CONNECT_SECONDS), self._opening:
             if self._socket is None or not self._socket.is_open:
-                self._socket = await self._open()
+                self._socket = await self._open(silence=None)
             return self._socket
 
-    async def _open(self) -> Socket:
+    async def _open(self, silence: float | None) -> Socket:
         settings = self._settings
         file = settings.surreal_password_file
         password = read_secret(file, "SURREAL_PASSWORD_FILE") if file else None
-        socket = Socket(settings.surreal_url)
+        socket = await Socket.open(settings.surreal_url, self._trust(), silence)
         try:
-            await socket.open()
             if password is not None:
                 await self._sign_in(socket, password)
-            await socket.use(settings.surreal_namespace, settings.surreal_database)
-        except BaseException as error:
+            await self._use(socket)
+            socket.can_write = await self._can_write(socket)
+        except BaseException:
             socket.abort()
-            if isinstance(error, NotAllowedError):
-                raise self._refusal() from None
-            if isinstance(error, ServerError) and _is_conflict({"message": str(error)}):
-                # `use` creates what is missing, so first clients can collide.
-                raise QueryError("Another client created the database.", code=CONFLICT) from None
             raise
         return socket
+
+    def _trust(self) -> ssl.SSLContext | None:
+        if not self._settings.surreal_url.lower().startswith("wss:"):
+            return None
+        context = ssl.create_default_context()
+        if file := self._settings.surreal_ca_file:
+            context.load_verify_locations(cadata=tls.read_authorities(file, "SURREAL_CA_FILE"))
+        return context
 
     async def _sign_in(self, socket: Socket, password: str) -> None:
         """Try the user at each level at which it could be defined."""
         settings = self._settings
-        root = {"username": settings.surreal_user, "password": password}
-        namespace = {**root, "namespace": settings.surreal_namespace}
-        for level in (root, {**namespace, "database": settings.surreal_database}, namespace):
-            try:
-                await socket.signin(dict(level))
-            except ServerError as error:
-                if not isinstance(error, NotAllowedError) and level is root:
-                    raise
-            else:
+        root = {"user": settings.surreal_user, "pass": password}
+        namespace = {**root, "ns": settings.surreal_namespace}
+        for level in (root, {**namespace, "db": settings.surreal_database}, namespace):
+            error = (await socket.call("signin", level)).get("error")
+            if error is None:
                 return
+            if level is root and error.get("kind") != "NotAllowed":
+                raise self._unreachable(_query_error(error))
         raise self._refusal()
+
+    async def _use(self, socket: Socket) -> None:
+        settings = self._settings
+        reply = await socket.call("use", settings.surreal_namespace, settings.surreal_database)
+        if (error := reply.get("error")) is None:
+            return
+        if error.get("kind") == "NotAllowed":
+            raise self._refusal()
+        if _is_conflict(error):  # `use` creates what is missing, so first clients can collide.
+            raise _query_error(error)
+        raise self._unreachable(_query_error(error))
+
+    async def _can_write(self, socket: Socket) -> bool:
+        reply = await socket.call("query", _ROLE_PROBE, {})
+        if _signed_out(reply):
+            raise self._refusal()
+        try:
+            _results(reply)
+        except QueryError as error:
+            if error.code == "NotAllowed":
+                return False
+            if error.code != "NotFound":  # The role is checked before the database is looked for.
+                raise
+        return True
+
+    def _unreachable(self, error: Exception) -> Unavailable:
+        code = failure.describe(error).code or "ECONNRESET"
+        advice = tls.advice(error, "SURREAL_URL", "SURREAL_CA_FILE")
+        if advice is None and code.isdigit():
+            advice = "something else answers there with that HTTP status, so check SURREAL_URL"
+        if code == "ETIMEDOUT":
+            advice = "it is too busy to answer, or SURREAL_URL or the network is wrong"
+        return Unavailable(
+            f"Can't reach the database at {address(self._settings.surreal_url)} ({code}); "
+            f"{advice or 'start it, or set SURREAL_URL'}.",
+            code=code,
+        )
+
+    def _too_slow(self, seconds: float) -> Unavailable:
+        return Unavailable(
+            f"The database at {address(self._settings.surreal_url)} is up, but slow: a query "
+            f"took over {seconds:g} s. It may yet commit.",
+            code=SLOW,
+        )
 
     def _refusal(self) -> ConfigError:
         if self._settings.surreal_password_file is None:
@@ -172,5 +314,9 @@ def _results(reply: Mapping[str, Any]) -> list[Any]:
         return [statement["result"] for statement in reply["result"]]
     # In a failed transaction, every statement but the culprit says NotExecuted.
     cause = min(errors, key=lambda error: (not _is_conflict(error), _kind(error) == "NotExecuted"))
-    code = CONFLICT if _is_conflict(cause) else str(cause.get("kind"))
-    raise QueryError(_message(cause), code=code)
+    raise _query_error(cause)
+
+
+def _query_error(error: Mapping[str, Any]) -> QueryError:
+    code = CONFLICT if _is_conflict(error) else str(error.get("kind"))
+    return QueryError(_message(error), code=code)

@@ -1,64 +1,191 @@
-"""The SDK's WebSocket connection, adapted. This relies on internals of the pinned version."""
+"""SurrealDB's RPC protocol over one WebSocket, on which requests overlap."""
 
 import asyncio
+import errno
+import io
 import itertools
-from typing import Any
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, timedelta
+from typing import Any, Self
+from urllib.parse import urlsplit
 
 import cbor2
-from surrealdb.connections.async_ws import AsyncWsSurrealConnection
-from surrealdb.errors import ConnectionUnavailableError
-from websockets import WebSocketException
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed
+from websockets.typing import Subprotocol
 
-_PLAIN = "plain "
+Reply = dict[str, Any]
+
+PING_SECONDS = 10.0  # Keeps an idle connection open through load balancers.
+LOCAL_HEADER = "Scribe-Local-Port"  # The local database says in this where it listens.
 _NONE_TAG = 6
 
 
-class Socket(AsyncWsSurrealConnection):
-    def __init__(self, url: str) -> None:
-        super().__init__(url, streaming=False)
-        self._plain_ids = itertools.count()
+class UnreadableReply(Exception):
+    """The query ran, and its result holds a value that Python can't."""
+
+
+class Socket:
+    """Every method raises OSError or one of `websockets`' errors once the connection is lost."""
+
+    def __init__(self, connection: ClientConnection) -> None:
+        self.can_write = True
+        self._last_pong = 0.0
+        self.on_notification: Callable[[Reply], None] = lambda notification: None
+        self._connection = connection
+        self._ids = itertools.count(1)
+        # A request stays here until it is answered, even if its caller has left.
+        self._unanswered: dict[int, asyncio.Future[tuple[Reply, bytes]]] = {}
+        self._unaddressed: list[tuple[Reply, bytes]] = []
+        self._loss: OSError | None = None
+        self._prober: asyncio.Task[None] | None = None
+        # The local database can't answer a ping during a query. Nor need it: with nothing in
+        # between, the kernel closes the connection when that process ends.
+        self._is_local = _is_straight_to_local(connection)
+        if self._is_local:
+            connection.ping_timeout = None
+        self.reader = asyncio.create_task(self._read())
+
+    @classmethod
+    async def open(cls, url: str, tls: ssl.SSLContext | None, silence: float | None) -> Self:
+        """Connect. With `silence`, a ping that goes unanswered that long ends the connection."""
+        parts = urlsplit(url)
+        path = parts.path.rstrip("/").removesuffix("/rpc") + "/rpc"
+        connection = await connect(
+            parts._replace(path=path).geturl(),
+            ssl=tls,
+            proxy=None,  # `https_proxy` is for the web, and would be sent the password.
+            subprotocols=[Subprotocol("cbor")],
+            compression=None,
+            max_size=None,
+            open_timeout=None,
+            close_timeout=0,
+            ping_interval=PING_SECONDS if silence is None else min(PING_SECONDS, silence),
+            ping_timeout=silence,
+        )
+        return cls(connection)
 
     @property
     def is_open(self) -> bool:
-        return self.recv_task is not None and not self.recv_task.done()
+        return self._loss is None
 
-    async def open(self) -> None:
-        await super().connect()
-
-    async def connect(self, url: str | None = None) -> None:
-        """The SDK calls this before each request, and would reopen without signing in again."""
-        if not self.is_open:
-            raise ConnectionUnavailableError("The connection is closed.")
-
-    def abort(self) -> None:
-        """Close without the handshake, which a frozen server would never answer."""
-        if self.socket is not None:
-            self.socket.transport.abort()
-        if self.recv_task is not None:
-            self.recv_task.cancel()
-
-    async def query_plain(self, sql: str, variables: dict[str, Any]) -> dict[str, Any]:
-        """`query_raw` for values that need none of the SDK's types, through a compiled codec."""
-        await self.connect()
-        assert self.loop is not None
-        id = f"{_PLAIN}{next(self._plain_ids)}"
-        request = cbor2.dumps({"id": id, "method": "query", "params": [sql, variables]})
-        reply: asyncio.Future[dict[str, Any]] = self.loop.create_future()
-        self.qry[id] = reply
+    async def call(self, method: str, *params: Any, plain: bool = True) -> Reply:
+        """Send one request and return its reply. Unless `plain`, values have the SDK's types."""
+        id = next(self._ids)
+        request = {"id": id, "method": method, "params": params}
+        if plain:
+            data = cbor2.dumps(request, timezone=UTC, date_as_datetime=True)
+        else:
+            data = _encode_with_sdk(request)
+        if self._loss is not None:
+            raise self._loss
+        answer = asyncio.get_running_loop().create_future()
+        self._unanswered[id] = answer
         try:
-            await self.socket.send(request)
-            return await reply
-        except WebSocketException as error:
-            raise ConnectionUnavailableError("The connection is closed.") from error
+            with suppress(ConnectionClosed):  # The reader then fails every request.
+                await self._connection.send(data)
+            reply: Reply
+            reply, frame = await answer
         finally:
-            self.qry.pop(id, None)
+            if not answer.cancel() and not answer.cancelled():
+                answer.exception()  # Or asyncio would log one that a cancelled caller left unread.
+        return reply if plain else _decode_with_sdk(frame)
 
-    def _route_frame(self, data: Any) -> None:
+    def probe(self, seconds: float) -> None:
+        """Ping, and give the connection up unless the server answers within `seconds`."""
+        if self.is_open and not self._is_local and (self._prober is None or self._prober.done()):
+            self._prober = asyncio.create_task(self._probe(seconds))
+
+    def was_alive_after(self, moment: float) -> bool:
+        """Whether a probe has shown that the server lived after this `time.monotonic()`."""
+        return self.is_open and (self._is_local or self._last_pong > moment)
+
+    def abort(self, cause: int = errno.ECONNRESET) -> None:
+        """Close without the handshake, which a frozen server would never answer."""
+        if self._loss is not None:
+            return
+        self._loss = OSError(cause, "The connection is closed.")
+        self._connection.transport.abort()
+        self.reader.cancel()
+        if self._prober is not None:
+            self._prober.cancel()
+        for answer in self._unanswered.values():
+            if not answer.done():
+                answer.set_exception(self._loss)
+        self._unanswered.clear()
+
+    async def _probe(self, seconds: float) -> None:
         try:
-            reply = cbor2.loads(data, tag_hook=lambda tag, _: None if tag.tag == _NONE_TAG else tag)
-        except cbor2.CBORError:
-            reply = {}
-        if not str(reply.get("id")).startswith(_PLAIN):
-            super()._route_frame(data)
-        elif (waiting := self.qry.get(reply["id"])) and not waiting.done():
-            waiting.set_result(reply)
+            async with asyncio.timeout(seconds):
+                pong = await self._connection.ping()
+                await pong
+            self._last_pong = time.monotonic()
+        except TimeoutError:
+            self.abort(errno.ETIMEDOUT)
+        except ConnectionClosed:
+            self.abort()
+
+    async def _read(self) -> None:
+        try:
+            with suppress(ConnectionClosed, cbor2.CBORError):
+                while True:
+                    self._route(await self._connection.recv(decode=False))
+        finally:
+            self.abort()
+
+    def _route(self, frame: bytes) -> None:
+        reply = cbor2.loads(frame, tag_hook=_none_or_tag)
+        if reply.get("id") is not None:
+            self._answer(reply["id"], (reply, frame))
+        elif "error" in reply:
+            self._unaddressed.append((reply, frame))
+        else:
+            self.on_notification(reply["result"])
+        # The server can't name a request that it could not decode. It is the one left unanswered.
+        if self._unaddressed and len(self._unaddressed) == len(self._unanswered):
+            for id in list(self._unanswered):
+                self._answer(id, self._unaddressed.pop(0))
+
+    def _answer(self, id: int, received: tuple[Reply, bytes]) -> None:
+        answer = self._unanswered.pop(id, None)
+        if answer is not None and not answer.done():
+            answer.set_result(received)
+
+
+def _is_straight_to_local(connection: ClientConnection) -> bool:
+    assert connection.response is not None
+    host, port, *_ = connection.remote_address or ("", 0)
+    return host == "127.0.0.1" and str(port) in connection.response.headers.get_all(LOCAL_HEADER)
+
+
+def _none_or_tag(tag: cbor2.CBORTag, immutable: bool) -> Any:
+    return None if tag.tag == _NONE_TAG else tag
+
+
+def _encode_with_sdk(request: dict[str, Any]) -> bytes:
+    # The SDK's imports are large, and only users' own statements need its types.
+    from surrealdb import Duration
+    from surrealdb.data.cbor import _SurrealEncoder, default_encoder
+
+    def encode_other(encoder: Any, value: object) -> None:
+        if isinstance(value, timedelta) and value >= timedelta():
+            value = Duration(value // timedelta(microseconds=1) * 1000)
+        default_encoder(encoder, value)
+
+    # The public `encode` sends a date in a form that the server refuses. The SDK is pinned.
+    data = io.BytesIO()
+    _SurrealEncoder(data, default=encode_other, timezone=UTC, date_as_datetime=True).encode(request)
+    return data.getvalue()
+
+
+def _decode_with_sdk(frame: bytes) -> Reply:
+    from surrealdb.data.cbor import decode
+
+    try:
+        reply: Reply = decode(frame)
+    except Exception as error:
+        raise UnreadableReply from error
+    return reply
