@@ -1,12 +1,10 @@
 """The producer's API for code that has no event loop."""
 
-import asyncio
 import functools
-import os
-import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from scribe_worker._bridge import Bridge
 from scribe_worker.client import Client, connect
 
 A = ParamSpec("A")
@@ -22,7 +20,7 @@ def _blocking(
     method: Callable[Concatenate[Client, A], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["BlockingClient", A], T]:
     def call(self: "BlockingClient", /, *args: A.args, **kwargs: A.kwargs) -> T:
-        return self._run(method(self._client, *args, **kwargs))
+        return self._bridge.run(method(self._client, *args, **kwargs))
 
     functools.update_wrapper(call, method)
     return call
@@ -34,8 +32,7 @@ class BlockingClient:
     def __init__(self, client: Client) -> None:
         self._client = client
         self.realm, self.queue, self.wake_sql = client.realm, client.queue, client.wake_sql
-        self._lock = threading.Lock()
-        self._running: tuple[int, asyncio.AbstractEventLoop, threading.Thread] | None = None
+        self._bridge = Bridge()
 
     wake = _blocking(Client.wake)
     wake_many = _blocking(Client.wake_many)
@@ -53,17 +50,11 @@ class BlockingClient:
     delete_history = _blocking(Client.delete_history)
 
     def close(self) -> None:
-        with self._lock:
-            running, self._running = self._running, None
-        if running is not None and running[0] == os.getpid():
-            _, loop, thread = running
-            asyncio.run_coroutine_threadsafe(self._client.close(), loop).result()
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join()
+        self._bridge.close(self._client.close())
 
     def __enter__(self) -> Self:
         try:
-            self._run(self._client.__aenter__())
+            self._bridge.run(self._client.__aenter__())
         except BaseException:
             self.close()
             raise
@@ -71,18 +62,3 @@ class BlockingClient:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        with self._lock:
-            if self._running is None or self._running[0] != os.getpid():
-                loop: asyncio.AbstractEventLoop = asyncio.SelectorEventLoop()
-                thread = threading.Thread(target=_serve, args=[loop], name="scribe", daemon=True)
-                thread.start()
-                self._running = (os.getpid(), loop, thread)
-            loop = self._running[1]
-        return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
-
-
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    with asyncio.Runner(loop_factory=lambda: loop) as runner:  # It cancels what is left.
-        runner.get_loop().run_forever()

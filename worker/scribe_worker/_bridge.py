@@ -1,0 +1,142 @@
+"""Runs coroutines for blocking code, on an event loop that has a thread to itself."""
+
+import asyncio
+import contextvars
+import os
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Bridge:
+    """Threads and greenlets may share one. After a fork or a `close`, it starts a new loop."""
+
+    def __init__(self) -> None:
+        # Each is by process ID. A parent's lock may have been held at the fork, and its loop must
+        # stay referenced, since collecting it would edit the epoll set that both processes share.
+        self._locks: dict[int, threading.Lock] = {}
+        self._threads: dict[int, _LoopThread] = {}
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Run it with the caller's context variables. Interrupting the caller cancels it."""
+        pid = os.getpid()
+        with self._locks.setdefault(pid, threading.Lock()):
+            if pid not in self._threads:
+                self._threads[pid] = _LoopThread()
+            call = _Call(self._threads[pid].loop, coroutine)
+        return call.result()
+
+    def close(self, last: Coroutine[Any, Any, object] | None = None) -> None:
+        """Run `last` and end the thread. If this process started no loop, `last` is discarded."""
+        pid = os.getpid()
+        with self._locks.setdefault(pid, threading.Lock()):
+            thread = self._threads.pop(pid, None)
+        if thread is None:
+            if last is not None:
+                last.close()
+            return
+        try:
+            if last is not None:
+                _Call(thread.loop, last).result()
+        finally:
+            thread.stop()
+
+
+class _LoopThread:
+    loop: asyncio.AbstractEventLoop
+
+    def __init__(self) -> None:
+        self._error: Exception | None = None
+        self._on_end: Callable[[], None] = lambda: None
+        started = _new_event()
+        if _under_gevent():
+            # A patched thread is a greenlet, and asyncio would show its loop to all the others.
+            start = sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")
+            start(self._serve, (started.set,))
+        else:
+            threading.Thread(
+                target=self._serve, args=[started.set], name="scribe", daemon=True
+            ).start()
+        started.wait()
+        if self._error is not None:
+            raise self._error
+
+    def stop(self) -> None:
+        ended = _new_event()
+        self._on_end = ended.set
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        ended.wait()
+
+    def _serve(self, on_start: Callable[[], None]) -> None:
+        try:
+            # Made here, since gevent ties sockets to the thread that makes them. Not uvloop,
+            # which would never yield to the greenlets that then stand in for its resolver threads.
+            self.loop = asyncio.SelectorEventLoop()
+        except Exception as error:
+            self._error = error
+            return
+        finally:
+            on_start()
+        try:
+            with asyncio.Runner(loop_factory=lambda: self.loop) as runner:  # Cancels what is left.
+                runner.get_loop().run_forever()
+        finally:
+            if _under_gevent():
+                sys.modules["gevent"].get_hub().destroy(destroy_loop=True)
+            self._on_end()
+
+
+class _Call(Generic[T]):
+    _task: asyncio.Task[T]
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> None:
+        self._loop = loop
+        self._done = _new_event()
+        loop.call_soon_threadsafe(self._start, coroutine, context=contextvars.copy_context())
+
+    def result(self) -> T:
+        try:
+            self._done.wait()
+        except BaseException:
+            with suppress(RuntimeError):  # The loop has closed, and so has cancelled it.
+                self._loop.call_soon_threadsafe(lambda: self._task.cancel())
+            raise
+        return self._task.result()
+
+    def _start(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self._task = self._loop.create_task(coroutine)
+        self._task.add_done_callback(lambda _: self._done.set())
+
+
+class _GreenEvent:
+    """Set from any thread, and waited for once by a greenlet, while the others go on."""
+
+    def __init__(self) -> None:
+        gevent = sys.modules["gevent"]
+        self._loop = gevent.get_hub().loop
+        self._waiter = gevent.hub.Waiter()
+
+    def set(self) -> None:
+        self._loop.run_callback_threadsafe(self._waiter.switch, None)
+
+    def wait(self) -> None:
+        # With no watcher active, gevent would take this wait for a deadlock.
+        with self._loop.async_() as watcher:
+            watcher.start(lambda: None)
+            try:
+                self._waiter.get()
+            finally:
+                watcher.stop()
+
+
+def _new_event() -> threading.Event | _GreenEvent:
+    return _GreenEvent() if _under_gevent() else threading.Event()
+
+
+def _under_gevent() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_module_patched("threading"))
