@@ -16,8 +16,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from loguru import logger
 from setproctitle import setproctitle
+
+from scribe_worker._observe import log
 
 # Each message is a verb, the supervisor's serial number for an executor, and a value.
 MESSAGE = struct.Struct("!cqq")
@@ -25,7 +26,7 @@ FORK, KILL = b"F", b"K"  # To the template. FORK's value is a slot, and it carri
 FORKED, EXITED = b"P", b"X"  # From it, with a process ID or an exit code (negative for a signal).
 
 _PR_SET_PDEATHSIG = 1
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 Serve = Callable[[int, list[int]], None]
 
@@ -45,7 +46,7 @@ def die_with_parent(parent: int, how: signal.Signals = signal.SIGKILL) -> None:
 def start(serve: Serve) -> Template:
     """Fork the template. Each executor will call `serve(slot, pipes)`."""
     ours, theirs = socket.socketpair()
-    sys.stdout.flush()
+    log.flush()  # Or each process would write what is still buffered.
     gc.freeze()  # A collection would touch, and so copy, every page that the processes share.
     if (pid := os.fork()) == 0:
         ours.close()
@@ -63,7 +64,7 @@ def _live(main: Callable[[], None]) -> NoReturn:
         main()
         code = 0
     except BaseException as error:
-        logger.opt(exception=error).error("uncaught_error")
+        log.uncaught(error)
     finally:
         os._exit(code)
 

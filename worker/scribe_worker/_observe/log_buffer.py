@@ -1,34 +1,34 @@
 """Keeps a stalled log reader from freezing the supervisor, which would stop renewing leases."""
 
-import select
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
-from loguru import logger
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from scribe_worker._observe import log
 
 MOST_LINES = 20_000
+LINES_A_WRITE = 200
 GATHER_SECONDS = 0.005
+
+Entry = bytes | Callable[[], None]  # A line, or a call that passes one through the app's sinks.
 
 
 class _Buffer:
     def __init__(self) -> None:
-        self._lines: deque[bytes] = deque()
+        self._entries: deque[Entry] = deque()
         self._dropped = 0
         self._any = threading.Event()
         self._closing = False
-        self._thread = threading.Thread(target=self._write, name="log", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="log", daemon=True)
         self._thread.start()
 
-    def add(self, line: bytes) -> None:
-        if len(self._lines) >= MOST_LINES:
+    def add(self, entry: Entry) -> None:
+        if len(self._entries) >= MOST_LINES:
             self._dropped += 1
             return
-        self._lines.append(line)
+        self._entries.append(entry)
         if not self._any.is_set():
             self._any.set()
 
@@ -39,22 +39,27 @@ class _Buffer:
         self._thread.join(1)
         return not self._thread.is_alive()
 
-    def _write(self) -> None:
-        while self._lines or not self._closing:
-            self._any.wait()
+    def _serve(self) -> None:
+        while self._entries or not self._closing:
+            self._any.wait(None if not self._closing else 0)
             time.sleep(GATHER_SECONDS)
-            if not self._closing:
-                self._any.clear()
-            while self._lines:
-                # Executors share the pipe, and only this much is written without interleaving.
-                chunk = self._lines.popleft()
-                while self._lines and len(chunk) + len(self._lines[0]) <= select.PIPE_BUF:
-                    chunk += self._lines.popleft()
-                with suppress(OSError):
-                    log.write_out(chunk)
+            self._any.clear()
+            while self._entries:
+                self._write_some()
             if dropped := self._dropped:
                 self._dropped = 0
-                logger.warning("log_lines_dropped", count=dropped)
+                log.warning("log_lines_dropped", count=dropped)
+
+    def _write_some(self) -> None:
+        lines: list[bytes] = []
+        while self._entries and len(lines) < LINES_A_WRITE:
+            entry = self._entries.popleft()
+            if isinstance(entry, bytes):
+                lines.append(entry)
+            else:
+                entry()
+        if lines:
+            log.write_out(b"".join(lines))
 
 
 @contextmanager
@@ -62,8 +67,10 @@ def buffered() -> Iterator[None]:
     """Starts a thread, so it must come after the template's fork."""
     buffer = _Buffer()
     log.output = buffer.add
+    log.defer = buffer.add
     try:
         yield
     finally:
         if buffer.close():
             log.output = log.write_out
+            log.defer = log.call_now

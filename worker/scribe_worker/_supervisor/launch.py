@@ -1,44 +1,97 @@
 """Starts a worker, in the order that makes forking safe."""
 
+import io
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 import uvloop
 from setproctitle import setproctitle
 
 from scribe_worker import app as apps
-from scribe_worker._executor import template
+from scribe_worker._executor import inherited, template
 from scribe_worker._executor.loop import ExecutorLoop
-from scribe_worker._observe import heartbeat, log, log_buffer
-from scribe_worker.settings import Settings
+from scribe_worker._observe import heartbeat, log, log_buffer, tracing
+from scribe_worker.settings import VARIABLES, Settings
+
+# These are needed without the app's module: one to find it, and one by `healthcheck`.
+_READ_BEFORE_THE_APP = ("WORKER_APP", "WORKER_HEARTBEAT_FILE")
+
+
+def stop_signals() -> list[signal.Signals]:
+    """The signals that end a worker. SIGHUP doesn't where it is ignored, as under nohup."""
+    numbers = [signal.SIGTERM, signal.SIGINT, signal.SIGQUIT]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    return numbers
 
 
 def launch(
-    settings: Settings,
+    flags: Mapping[str, object],
     *,
     tracebacks: bool = False,
     servers: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> int:
-    """Run a worker until it is stopped, and return its exit code."""
-    for number in (signal.SIGTERM, signal.SIGINT):  # As PID 1, the default would ignore them.
-        signal.signal(number, lambda *_: sys.exit(0))
-    # A handler's own `connect()` must follow this worker's flags.
-    os.environ.update(WORKER_REALM=settings.realm, WORKER_QUEUE=settings.queue)
-    log.configure(settings.log_level, settings.log_format, tracebacks=tracebacks)
-    app = apps.load(settings.app, tracebacks=tracebacks)
+    """Run a worker until it is stopped, and return its exit code.
+
+    `flags` are settings, by name, that neither the environment nor the app's module can change.
+    """
+    # As PID 1, the default would ignore them. Not an exception, which an import could catch.
+    for number in stop_signals():
+        signal.signal(number, lambda *_: os._exit(0))
+    settings = Settings.load(**flags)
+    full = tracebacks or settings.error_detail == "full"
+    log.configure(settings.log_level, settings.log_format, tracebacks=full)
+
+    # A `connect()` in the app's module or in a handler must follow this worker's flags.
+    fixed = {VARIABLES[name]: str(value) for name, value in flags.items() if value is not None}
+    os.environ.update(fixed)
+    before = dict(os.environ)
+    with inherited.watching() as from_import:
+        app = apps.load(settings.app, tracebacks=full)
+    _accept_changes(before, [*fixed, *_READ_BEFORE_THE_APP])
+    settings = Settings.load(**flags)
+    os.environ.update(WORKER_REALM=settings.realm, WORKER_QUEUE=",".join(settings.queues))
+
+    full = tracebacks or settings.error_detail == "full"
+    log.adjust(settings.log_level, settings.log_format, tracebacks=full)
+    tracing.exception_text = full
+    for peer in from_import.sockets:
+        log.warning("socket_opened_at_import", peer=peer, advice=inherited.ADVICE)
+    for thread in from_import.threads:
+        log.warning("thread_started_at_import", thread=thread, advice=inherited.ADVICE)
     heartbeat_file = heartbeat.prepare(settings.heartbeat_file)
 
     def serve(slot: int, pipes: list[int]) -> None:
+        from_import.reseed()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A run that is killed can't flush.
+            sys.stdout.reconfigure(line_buffering=True)
         name = f"executor {slot}" if slot else "start-up"
-        ExecutorLoop(app, settings, name, pipes, tracebacks).serve()
+        ExecutorLoop(app, settings, name, pipes, full).serve()
 
     started = template.start(serve)
-    setproctitle(f"scribe-worker: supervisor {settings.realm}/{settings.queue}")
+    for number in stop_signals():  # From here on there may be servers to stop.
+        signal.signal(number, lambda *_: sys.exit(0))
+    setproctitle(f"scribe-worker: supervisor {settings.realm}/{','.join(settings.queues)}")
     with servers(), log_buffer.buffered():
         # Imported after the fork, so that executors don't inherit the drivers.
         from scribe_worker._supervisor.main import supervise
 
         return uvloop.run(supervise(app, settings, started, heartbeat_file))
+
+
+def _accept_changes(before: Mapping[str, str], fixed: list[str]) -> None:
+    """Name the settings that the app's module changed, and put back those that it may not."""
+    changed = [name for name in VARIABLES.values() if os.environ.get(name) != before.get(name)]
+    if accepted := [name for name in changed if name not in fixed]:
+        log.info("settings_from_app", names=",".join(accepted))
+    for name in changed:
+        if name not in fixed:
+            continue
+        log.warning("setting_ignored", setting=name, advice="set it outside the app's module")
+        if name in before:
+            os.environ[name] = before[name]
+        else:
+            del os.environ[name]

@@ -2,9 +2,12 @@
 
 import importlib
 import io
+import json
 import os
 import sys
+import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,7 +34,7 @@ _ELSEWHERE = {
 
 
 def run() -> int:
-    """Run the command line. An error becomes one line, and never a traceback."""
+    """Run the command line. An error becomes one line, with a traceback only if asked for."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may not fit the locale's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -41,13 +44,21 @@ def run() -> int:
             error.show()
             return 2
         command = error.ctx.command_path if error.ctx else "scribe-worker"
-        message, code = f"{error.format_message()} See `{command} --help`.", 2
+        message = f"{error.format_message()} See `{command} --help`."
+        code = 2
     except click.Abort:
         return 130
     except PublicError as error:
-        message, code = str(error), 1
+        message = str(error)
+        code = 1
     except Exception as error:
-        message, code = f"Stopped by {failure.summary(failure.describe(error))}.", 1
+        message = f"Stopped by {failure.summary(failure.describe(error))}."
+        code = 1
+        if os.environ.get("WORKER_ERROR_DETAIL", "").strip().lower() == "full":
+            for line in traceback.format_exc().splitlines():
+                print(printable(line), file=sys.stderr)
+        else:
+            message += " WORKER_ERROR_DETAIL=full shows more."
     print(f"scribe-worker: {printable(message)}", file=sys.stderr)
     return code
 
@@ -66,7 +77,7 @@ class _Root(click.Group):
 
 def _worker_options(command: F) -> F:
     for name, metavar, help in (
-        ("--queue", "NAME", "The queue to work on.  [WORKER_QUEUE: default]"),
+        ("--queue", "NAME,...", "The queues to work on, in order.  [WORKER_QUEUE: default]"),
         ("--app", "MODULE:ATTR", "The app to run.  [WORKER_APP: scribe_handlers:app]"),
         ("--concurrency", "N", "Jobs run at once, 1 to 16.  [WORKER_CONCURRENCY: 2]"),
     ):
@@ -74,10 +85,15 @@ def _worker_options(command: F) -> F:
     return command
 
 
-def settings_with(**flags: object) -> Settings:
-    """The settings, with this command's flags over those given before its name."""
+def flags_with(**flags: object) -> dict[str, object]:
+    """This command's flags, over those given before its name."""
     earlier = click.get_current_context().find_root().params
-    return Settings.load(**earlier | {k: v for k, v in flags.items() if v is not None})
+    given = [*earlier.items(), *flags.items()]
+    return {name: value for name, value in given if value is not None}
+
+
+def settings_with(**flags: object) -> Settings:
+    return Settings.load(**flags_with(**flags))
 
 
 @click.group(
@@ -92,7 +108,7 @@ def root(context: click.Context, /, **_: str | None) -> int:
         return 0
     from scribe_worker._supervisor.launch import launch
 
-    return launch(settings_with())
+    return launch(flags_with())
 
 
 @root.command()
@@ -104,15 +120,34 @@ def root(context: click.Context, /, **_: str | None) -> int:
     show_default=True,
     help="Where the jobs are kept.",
 )
-def dev(data_dir: Path, **flags: str | None) -> int:
+@click.option("--reload", is_flag=True, help="Restart the worker when a Python file here changes.")
+def dev(data_dir: Path, reload: bool, **options: str | None) -> int:
     """Start a local database and Valkey, and run a worker on them."""
+    from scribe_worker._local import reloading
     from scribe_worker._local.servers import LocalServers
+    from scribe_worker._observe import log
     from scribe_worker._supervisor.launch import launch
 
     servers = LocalServers(data_dir)
-    os.environ.update(servers.environment)
-    settings = settings_with(**flags)
-    return launch(settings, tracebacks=True, servers=lambda: servers.announced(settings.app))
+    # As flags, so that an app's `.env` can't point this worker at other servers.
+    local = {name.lower(): value for name, value in servers.environment.items()}
+    flags = flags_with(**options, **local)
+    settings = Settings.load(**flags)
+    announced = partial(servers.announced, settings.app)
+    if not reload:
+        return launch(flags, tracebacks=True, servers=announced)
+    log.configure(settings.log_level, settings.log_format, tracebacks=True)
+    command = [sys.executable, "-P", "-m", "scribe_worker", "dev-worker", json.dumps(flags)]
+    return reloading.serve(command, announced)
+
+
+@root.command(hidden=True)
+@click.argument("flags")
+def dev_worker(flags: str) -> int:
+    """The worker that `dev --reload` starts and restarts."""
+    from scribe_worker._supervisor.launch import launch
+
+    return launch(json.loads(flags), tracebacks=True)
 
 
 @root.command()
