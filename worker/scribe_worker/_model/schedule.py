@@ -1,5 +1,6 @@
 """When a recurring job runs."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -10,6 +11,19 @@ from scribe_worker._model.validation import DELAY_SECONDS
 from scribe_worker.errors import ConfigError
 
 KEY = "schedule"  # The key of a recurring type's one job.
+
+_NICKNAMES = {
+    "@YEARLY": "0 0 1 1 *",
+    "@ANNUALLY": "0 0 1 1 *",
+    "@MONTHLY": "0 0 1 * *",
+    "@WEEKLY": "0 0 * * 0",
+    "@DAILY": "0 0 * * *",
+    "@MIDNIGHT": "0 0 * * *",
+    "@HOURLY": "0 * * * *",
+}
+_DAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
+_DAY = "|".join([*_DAYS, "[0-7]"])
+_DAY_RANGE = re.compile(rf"({_DAY})-({_DAY})(?:/([1-9]))?")
 
 
 @dataclass(frozen=True)
@@ -24,7 +38,12 @@ class Every:
         return now
 
     def following(self, began: datetime, ended: datetime) -> datetime:
-        return began + timedelta(seconds=self.seconds)
+        """Count whole periods from `began`, when the run was due, so that no lateness adds up.
+
+        Of the occurrences that had passed when the run ended, only the last is made up for.
+        """
+        period = max(timedelta(seconds=self.seconds), timedelta.resolution)
+        return began + period * max(1, (ended - began) // period)
 
     def __str__(self) -> str:
         return f"every {self.seconds:g} s"
@@ -37,25 +56,86 @@ class Cron:
 
     def __post_init__(self) -> None:
         try:
-            self.first(datetime(2000, 1, 1, tzinfo=UTC))
-        except (CronSimError, StopIteration):
-            raise ConfigError(
-                f"cron={self.expression!r} is not a cron expression that ever fires; "
-                "write one like '30 3 * * *'."
-            ) from None
-        except (ZoneInfoNotFoundError, ValueError, OSError):
+            ZoneInfo(self.zone)
+        except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):
             raise ConfigError(
                 f"tz={self.zone!r} is not a time zone; use a name like 'Europe/Paris'."
             ) from None
+        try:
+            self.first(datetime(2000, 1, 1, tzinfo=UTC))
+        except CronSimError as error:
+            raise ConfigError(
+                f"cron={self.expression!r} is not a cron expression ({str(error).lower()}); "
+                "write one like '30 3 * * *' or '@daily'."
+            ) from None
+        except StopIteration:
+            raise ConfigError(
+                f"cron={self.expression!r} is a cron expression that never fires."
+            ) from None
 
     def first(self, now: datetime) -> datetime:
-        return next(CronSim(self.expression, now.astimezone(ZoneInfo(self.zone)))).astimezone(UTC)
+        # cronsim only ever sees times without a zone: around a change of the clocks its own answer
+        # can be in the past, or skip an occurrence.
+        zone = ZoneInfo(self.zone)
+        fields = _fields(str(self.expression))
+        expression = " ".join(fields)
+        if any(field.startswith("*") for field in fields[-5:-3]):  # The minute and the hour.
+            return _whenever_shown(expression, zone, now)
+        return _once_reached(expression, zone, now)
 
     def following(self, began: datetime, ended: datetime) -> datetime:
-        return self.first(ended)
+        return self.first(max(began, ended))  # A clock that is set back repeats no occurrence.
 
     def __str__(self) -> str:
         return f"cron {self.expression} {self.zone}"
+
+
+def _whenever_shown(expression: str, zone: ZoneInfo, now: datetime) -> datetime:
+    """A rhythm goes on through a repeated hour, and has no occurrence in a skipped one."""
+    local = now.astimezone(zone)
+    found = []
+    # In an hour that is about to repeat, the next occurrence may be at an earlier time of day.
+    for offset in {local.utcoffset(), local.replace(fold=1).utcoffset()}:
+        start = now.astimezone(UTC).replace(tzinfo=None) + (offset or timedelta())
+        moments = (each for time in CronSim(expression, start) for each in _moments(time, zone))
+        found.append(next(moment for moment in moments if moment > now))
+    return min(found)
+
+
+def _once_reached(expression: str, zone: ZoneInfo, now: datetime) -> datetime:
+    """A time of day comes once: when the clocks first show it, or when they jump past it."""
+    times = CronSim(expression, now.astimezone(zone).replace(tzinfo=None))
+    while True:
+        time = next(times)
+        while not (moments := _moments(time, zone)):
+            time = time.replace(second=0) + timedelta(minutes=1)
+        if moments[0] > now:
+            return moments[0]
+
+
+def _moments(time: datetime, zone: ZoneInfo) -> list[datetime]:
+    """When a zone's clocks show a time, earliest first: never, once or twice."""
+    moments = {time.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)}
+    return sorted(each for each in moments if each.astimezone(zone).replace(tzinfo=None) == time)
+
+
+def _fields(expression: str) -> list[str]:
+    """The fields as cronsim reads them: it has no nicknames, and its weeks don't wrap round."""
+    expression = expression.strip().upper()
+    fields = _NICKNAMES.get(expression, expression).split()
+    if fields:
+        fields[-1] = ",".join(map(_unwrapped, fields[-1].split(",")))
+    return fields
+
+
+def _unwrapped(days: str) -> str:
+    if not (match := _DAY_RANGE.fullmatch(days)):
+        return days
+    first, last = (_DAYS.index(day) if day in _DAYS else int(day) for day in match.group(1, 2))
+    if first <= last:
+        return days
+    step = int(match[3] or 1)
+    return ",".join(str(day % 7) for day in range(first, last + 8, step))
 
 
 Schedule = Every | Cron
