@@ -73,7 +73,7 @@ def test_bad_input_gets_one_line_with_its_cause(lab, arguments, settings, cause)
 def test_json_lines_work_as_people_save_them(tmp_path, encoding, layout):
     (path := tmp_path / "wakes.jsonl").write_bytes(layout.format(*LINES).encode(encoding))
     with path.open("rb") as file:
-        wakes = wake_file.read(file, "default")
+        [wakes] = wake_file.batches(file, "default")
     assert [(w.key, w.payload, w.delay) for w in wakes] == [("é", {"a": None}, 0), ("b", None, 9)]
 
 

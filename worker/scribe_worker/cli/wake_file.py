@@ -1,17 +1,23 @@
-"""Reads wakes from JSON Lines, as editors and shells save them."""
+"""Reads wakes from JSON Lines, as editors and shells save them, in memory that stays flat."""
 
-import io
 import itertools
-from typing import Any, BinaryIO
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any
 
 import msgspec
 
 from scribe_worker._model import wakes
-from scribe_worker.errors import InvalidJob
+from scribe_worker.errors import InvalidJob, PublicError
 from scribe_worker.job import Wake
 from scribe_worker.settings import encoding_of
 
-LINE_CHARACTERS = 1024 * 1024
+FILE_BYTES = 2**30
+LINE_CHARACTERS = 2**20
+BATCH_WAKES = 1000
+BATCH_CHARACTERS = 2**20
 
 
 class _Line(msgspec.Struct, forbid_unknown_fields=True):
@@ -22,26 +28,67 @@ class _Line(msgspec.Struct, forbid_unknown_fields=True):
     queue: str | None = None
 
 
-def read(file: BinaryIO, default_queue: str) -> list[Wake]:
-    """Every wake in the file, or InvalidJob for the first bad line."""
-    buffered = io.BufferedReader(file)  # type: ignore[type-var]
-    lines = io.TextIOWrapper(buffered, encoding_of(buffered.peek(2)), errors="surrogateescape")
-    found = []
-    for number in itertools.count(1):
+@contextmanager
+def copy_of(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """A private copy, which unlike a pipe can be read twice, and unlike a file can't change."""
+    _check_size(os.fstat(file.fileno()).st_size)
+    with ExitStack() as stack:
         try:
-            if not (line := lines.readline(LINE_CHARACTERS + 1)):
-                break
-            if len(line) > LINE_CHARACTERS:
-                raise InvalidJob(f"It is over {LINE_CHARACTERS} characters long.")
-            # Files that were joined with `cat` have a byte-order mark in the middle.
-            if line := line.strip().lstrip("\ufeff"):
-                each = parse(line, _Line)
-                found.append(Wake(each.type, each.key, each.payload, each.delay or 0, each.queue))
-                wakes.check(found[-1], default_queue)
-        except (InvalidJob, UnicodeError) as error:
-            why = error if isinstance(error, InvalidJob) else "It is not UTF-8 text."
-            raise InvalidJob(f"Nothing was woken; fix line {number}. {why}") from None
-    return found
+            copy = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+            while chunk := file.read(2**20):
+                _check_size(copy.tell() + len(chunk))
+                while chunk:  # A write that fills the disk is cut short; the next one fails.
+                    chunk = chunk[copy.write(chunk) :]
+        except OSError as error:
+            raise PublicError(
+                f"Nothing was woken: can't copy the input to a temporary file ({error.strerror}). "
+                "TMPDIR chooses its folder."
+            ) from None
+        yield copy
+
+
+def _check_size(size: int) -> None:
+    if size > FILE_BYTES:
+        raise InvalidJob(f"Nothing was woken: a file may be {FILE_BYTES:,} bytes; split it.")
+
+
+def batches(file: IO[bytes], default_queue: str) -> Iterator[list[Wake]]:
+    """The wakes from the start of a file, a few at a time. A bad line raises InvalidJob."""
+    batch: list[Wake] = []
+    size = 0
+    with _as_text(file) as lines:
+        for number in itertools.count(1):
+            try:
+                if not (line := lines.readline(LINE_CHARACTERS + 1)):
+                    break
+                if wake := _wake_in(line):
+                    wakes.check(wake, default_queue)
+                    batch.append(wake)
+            except (InvalidJob, UnicodeError) as error:
+                why = error if isinstance(error, InvalidJob) else "It is not UTF-8 text."
+                raise InvalidJob(f"Nothing was woken; fix line {number}. {why}") from None
+            size += len(line)
+            if len(batch) == BATCH_WAKES or size >= BATCH_CHARACTERS:
+                yield batch
+                batch = []
+                size = 0
+    yield batch
+
+
+def _as_text(file: IO[bytes]) -> IO[str]:
+    encoding = encoding_of(os.pread(file.fileno(), 2, 0))
+    file.seek(0)
+    return open(file.fileno(), encoding=encoding, errors="surrogateescape", closefd=False)
+
+
+def _wake_in(line: str) -> Wake | None:
+    if len(line) > LINE_CHARACTERS:
+        raise InvalidJob(f"It is over {LINE_CHARACTERS} characters long.")
+    # Files that were joined with `cat` have a byte-order mark in the middle.
+    if not (text := line.strip().lstrip("\ufeff")):
+        return None
+    each = parse(text, _Line)
+    return Wake(each.type, each.key, each.payload, each.delay or 0, each.queue)
 
 
 def parse(text: str, type: Any) -> Any:
