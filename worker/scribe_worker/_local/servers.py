@@ -119,7 +119,10 @@ class LocalServers:
     def running(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(_locked(self.directory / "lock"))
-            self._prepare()
+            try:
+                self._prepare()
+            except OSError as error:
+                raise ConfigError(f"Can't write in {self.directory} ({error.strerror}).") from None
             for server in (self.database, self.valkey):
                 stack.callback(server.stop)
                 server.start()
@@ -139,8 +142,9 @@ class LocalServers:
 
     def _prepare(self) -> None:
         for name in ("SURREAL_PASSWORD_FILE", "VALKEY_PASSWORD_FILE"):
-            if not Path(self.environment[name]).exists():
-                _write_private(Path(self.environment[name]), secrets.token_hex(24))
+            file = Path(self.environment[name])
+            if not file.exists() or not file.stat().st_size:  # A full disk leaves an empty one.
+                _write_private(file, secrets.token_hex(24))
         password = read_secret(self.environment["VALKEY_PASSWORD_FILE"], "VALKEY_PASSWORD_FILE")
         # In a file, since a command line is there for every user to read.
         _write_private(

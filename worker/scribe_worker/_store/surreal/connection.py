@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import secrets
 import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -13,7 +14,7 @@ from websockets.exceptions import WebSocketException
 from scribe_worker._kit import tls
 from scribe_worker._model import failure
 from scribe_worker._store.surreal import user_sql
-from scribe_worker._store.surreal.socket import Reply, Socket, UnreadableReply
+from scribe_worker._store.surreal.socket import DiskError, Reply, Socket, UnreadableReply
 from scribe_worker.errors import ConfigError, QueryError, Unavailable
 from scribe_worker.settings import Settings, address, read_secret
 
@@ -119,15 +120,21 @@ class Database:
         """Raise ConfigError if the user may only read. Any query that writes does the same."""
         await self.query(_ROLE_PROBE, plain=True)
 
-    async def version(self) -> str:
-        """The server's version, such as 3.3.5."""
+    async def try_writing(self) -> None:
+        """Commit a write that leaves nothing behind."""
+        name = f"$scribe_worker_{secrets.token_hex(8)}"
+        sql = f"BEGIN; DEFINE PARAM {name} VALUE 1; REMOVE PARAM {name}; COMMIT;"
+        await self.query(sql, plain=True)
+
+    async def version(self) -> str | None:
+        """The server's version, such as 3.3.5, or None for the local database."""
         try:
             async with asyncio.timeout(DEADLINE_SECONDS):
                 socket = await self._signed_in()
                 reply = await socket.call("version")
         except _LOST as error:
             raise self._unreachable(error) from error
-        return str(reply.get("result")).removeprefix("surrealdb-")
+        return None if socket.is_local else str(reply.get("result")).removeprefix("surrealdb-")
 
     async def close(self) -> None:
         if self._socket is not None:
@@ -139,7 +146,7 @@ class Database:
     ) -> Reply:
         for _ in range(2):
             socket = self._socket
-            if socket is None or not socket.is_open:
+            if socket is None or not socket.takes_requests:
                 async with asyncio.timeout(give_up - time.monotonic()):
                     socket = await self._signed_in()
             self._check_role(socket, sql)
@@ -159,7 +166,7 @@ class Database:
                 doubt.cancel()
             if not _signed_out(reply):
                 return reply
-            socket.abort()  # Nothing ran, so it is safe to sign in and resend.
+            socket.retire()  # Nothing ran, so it is safe to sign in and resend.
         raise self._refusal()
 
     async def _send_apart(self, sql: str, variables: dict[str, Any], plain: bool) -> Reply:
@@ -171,7 +178,7 @@ class Database:
         """A session keeps the role that it signed in with, so each sign-in asks for it once."""
         if socket.can_write or not user_sql.may_write(sql):
             return
-        socket.abort()  # The next sign-in finds out whether the role was raised.
+        socket.retire()  # The next sign-in finds out whether the role was raised.
         raise ConfigError(
             f"The database user {self._settings.surreal_user!r} has only the VIEWER role, so its "
             "writes would be dropped; define it with ROLES EDITOR, or change SURREAL_USER.",
@@ -189,7 +196,7 @@ class Database:
 
     async def _signed_in(self) -> Socket:
         async with asyncio.timeout(CONNECT_SECONDS), self._opening:
-            if self._socket is None or not self._socket.is_open:
+            if self._socket is None or not self._socket.takes_requests:
                 self._socket = await self._open(silence=None)
             return self._socket
 
@@ -255,6 +262,13 @@ class Database:
 
     def _unreachable(self, error: Exception) -> Unavailable:
         code = failure.describe(error).code or "ECONNRESET"
+        if isinstance(error, DiskError):
+            why = "disk full" if code in ("ENOSPC", "EDQUOT") else error.strerror
+            return Unavailable(
+                f"The database at {address(self._settings.surreal_url)} can't write ({why}); "
+                "it carries on by itself once its disk takes writes again.",
+                code=code,
+            )
         advice = tls.advice(error, "SURREAL_URL", "SURREAL_CA_FILE")
         if advice is None and code.isdigit():
             advice = "something else answers there with that HTTP status, so check SURREAL_URL"

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import io
 import itertools
+import os
 import ssl
 import time
 from collections.abc import Callable
@@ -21,11 +22,16 @@ Reply = dict[str, Any]
 
 PING_SECONDS = 10.0  # Keeps an idle connection open through load balancers.
 LOCAL_HEADER = "Scribe-Local-Port"  # The local database says in this where it listens.
+DISK_FAILURE = "DiskFailure"  # Its error for a failed write, with the errno's name as the detail.
 _NONE_TAG = 6
 
 
 class UnreadableReply(Exception):
     """The query ran, and its result holds a value that Python can't."""
+
+
+class DiskError(OSError):
+    """The local database is up, and can't write."""
 
 
 class Socket:
@@ -40,12 +46,13 @@ class Socket:
         # A request stays here until it is answered, even if its caller has left.
         self._unanswered: dict[int, asyncio.Future[tuple[Reply, bytes]]] = {}
         self._unaddressed: list[tuple[Reply, bytes]] = []
+        self._is_retired = False
         self._loss: OSError | None = None
         self._prober: asyncio.Task[None] | None = None
         # The local database can't answer a ping during a query. Nor need it: with nothing in
         # between, the kernel closes the connection when that process ends.
-        self._is_local = _is_straight_to_local(connection)
-        if self._is_local:
+        self.is_local = _is_straight_to_local(connection)
+        if self.is_local:
             connection.ping_timeout = None
         self.reader = asyncio.create_task(self._read())
 
@@ -72,6 +79,10 @@ class Socket:
     def is_open(self) -> bool:
         return self._loss is None
 
+    @property
+    def takes_requests(self) -> bool:
+        return self._loss is None and not self._is_retired
+
     async def call(self, method: str, *params: Any, plain: bool = True) -> Reply:
         """Send one request and return its reply. Unless `plain`, values have the SDK's types."""
         id = next(self._ids)
@@ -92,16 +103,25 @@ class Socket:
         finally:
             if not answer.cancel() and not answer.cancelled():
                 answer.exception()  # Or asyncio would log one that a cancelled caller left unread.
+        if "error" in reply and reply["error"].get("kind") == DISK_FAILURE:
+            number = getattr(errno, reply["error"]["details"]["kind"])
+            raise DiskError(number, os.strerror(number))
         return reply if plain else _decode_with_sdk(frame)
 
     def probe(self, seconds: float) -> None:
         """Ping, and give the connection up unless the server answers within `seconds`."""
-        if self.is_open and not self._is_local and (self._prober is None or self._prober.done()):
+        if self.is_open and not self.is_local and (self._prober is None or self._prober.done()):
             self._prober = asyncio.create_task(self._probe(seconds))
 
     def was_alive_after(self, moment: float) -> bool:
         """Whether a probe has shown that the server lived after this `time.monotonic()`."""
-        return self.is_open and (self._is_local or self._last_pong > moment)
+        return self.is_open and (self.is_local or self._last_pong > moment)
+
+    def retire(self) -> None:
+        """Close once the requests that are under way have their replies."""
+        self._is_retired = True
+        if not self._unanswered:
+            self.abort()
 
     def abort(self, cause: int = errno.ECONNRESET) -> None:
         """Close without the handshake, which a frozen server would never answer."""
@@ -153,6 +173,8 @@ class Socket:
         answer = self._unanswered.pop(id, None)
         if answer is not None and not answer.done():
             answer.set_result(received)
+        if self._is_retired and not self._unanswered:
+            self.abort()
 
 
 def _is_straight_to_local(connection: ClientConnection) -> bool:
