@@ -39,6 +39,7 @@ x-worker: &worker
     WORKER_CONCURRENCY: ${WORKER_CONCURRENCY:-}
     WORKER_REALM: ${WORKER_REALM:-}
     WORKER_DISPATCH_RATE: ${WORKER_DISPATCH_RATE:-}
+    WORKER_ERROR_DETAIL: ${WORKER_ERROR_DETAIL:-}
     WORKER_LOG_LEVEL: ${WORKER_LOG_LEVEL:-}
     PROPOSAL_CHECK_INTERVAL_SECONDS: ${PROPOSAL_CHECK_INTERVAL_SECONDS:-}
     SCRIBE_STORAGE_ENDPOINT: ${WEB_SCRIBE_STORAGE_ENDPOINT:-}
@@ -79,7 +80,7 @@ services:
   surrealdb:
     <<: *confined
     # The server can't read its password from a file, and only the -dev image has a shell to do it.
-    image: surrealdb/surrealdb:v3.2.4-dev
+    image: surrealdb/surrealdb:v3.3.5-dev
     user: "65532:65532"  # The owner of the image's /data.
     entrypoint:
       - /bin/sh

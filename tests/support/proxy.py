@@ -9,7 +9,7 @@ from contextlib import suppress
 
 class Proxy:
     def __init__(self, port):
-        self._target = port
+        self.target = port  # Where new connections go.
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._sockets = set()
@@ -38,7 +38,7 @@ class Proxy:
             while True:
                 client, _ = self._listener.accept()
                 try:
-                    server = socket.create_connection(("127.0.0.1", self._target))
+                    server = socket.create_connection(("127.0.0.1", self.target))
                 except OSError:
                     client.close()
                     continue

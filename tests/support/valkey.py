@@ -1,6 +1,7 @@
 """Valkey as it is deployed: clustered, behind TLS, or replaced by Redis 7."""
 
 import os
+import re
 import subprocess
 from contextlib import ExitStack, contextmanager
 
@@ -22,11 +23,14 @@ def node(directory, program, *options, tls=False):
     directory.mkdir(exist_ok=True)
     port = free_port()
     ports = ("--port", "0", "--tls-port", str(port)) if tls else ("--port", str(port))
-    command = [program, "--bind", "127.0.0.1", "--save", "", "--requirepass", PASSWORD]
+    start = [program] if isinstance(program, str) else program
+    command = [*start, "--bind", "127.0.0.1", "--requirepass", PASSWORD]
+    if "--sentinel" not in command:
+        command += ["--save", ""]
     server = Server([*command, *ports, *options], port, directory / "log")
     server.start()
     try:
-        until(lambda: "Ready to accept" in server.log.read_text())
+        until(lambda: re.search("Ready to accept|Sentinel ID", server.log.read_text()))
         yield server
     finally:
         server.stop()
@@ -65,7 +69,7 @@ def cluster(directory):
             options = ("--cluster-enabled", "yes", "--cluster-port", str(bus))
             server = stack.enter_context(node(directory / str(number), valkey_server(), *options))
             ports.append(server.port)
-            clients.append(client := stack.enter_context(_client(server.port)))
+            clients.append(client := stack.enter_context(client_of(server.port)))
             slots = (number * 5462, min(16383, number * 5462 + 5461))
             client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
             client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
@@ -76,9 +80,17 @@ def cluster(directory):
         yield environment(directory, url, VALKEY_CLUSTER="true", CLUSTER_PORTS=nodes)
 
 
+@contextmanager
+def sentinel(directory):
+    directory.mkdir()
+    (configuration := directory / "sentinel.conf").touch()
+    with node(directory, (valkey_server(), str(configuration), "--sentinel")) as server:
+        yield environment(directory, f"redis://127.0.0.1:{server.port}")
+
+
 def move_slot(key, source, target):
     """Move a key's slot between two nodes of `cluster`, one key at a time, as resharding does."""
-    with _client(source) as old, _client(target) as new:
+    with client_of(source) as old, client_of(target) as new:
         slot = old.execute_command("CLUSTER", "KEYSLOT", key)
         old_id, new_id = (each.execute_command("CLUSTER", "MYID") for each in (old, new))
         new.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", old_id)
@@ -86,7 +98,7 @@ def move_slot(key, source, target):
         while keys := old.execute_command("CLUSTER", "GETKEYSINSLOT", slot, 1):
             old.migrate("127.0.0.1", target, keys, 0, 5000, auth=PASSWORD, replace=True)
         for port in dict.fromkeys([target, source, *cluster_ports()]):
-            with _client(port) as each:
+            with client_of(port) as each:
                 each.execute_command("CLUSTER", "SETSLOT", slot, "NODE", new_id)
 
 
@@ -95,13 +107,13 @@ def cluster_ports():
 
 
 def owner_of(key):
-    with _client(cluster_ports()[0]) as client:
+    with client_of(cluster_ports()[0]) as client:
         slot = client.execute_command("CLUSTER", "KEYSLOT", key)
         ranges = client.execute_command("CLUSTER", "SLOTS")
     return next(node[1] for low, high, node, *_ in ranges if low <= slot <= high)
 
 
-def _client(port):
+def client_of(port):
     return Redis("127.0.0.1", port, password=PASSWORD, decode_responses=True, protocol=2)
 
 

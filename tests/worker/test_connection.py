@@ -17,6 +17,7 @@ import pytest
 from scribe_worker import ConfigError, QueryError, Unavailable, Wake, connect
 from scribe_worker._store.surreal import connection
 from scribe_worker._store.surreal.connection import Database
+from scribe_worker.cli import doctor
 from scribe_worker.settings import Settings
 from tests.support import tls
 from tests.support.proxy import Proxy
@@ -70,6 +71,22 @@ async def test_a_user_without_roles_may_read_and_every_write_is_refused(jobs, us
         user("ROLES EDITOR")
         await viewer.wake("t", "k")
     assert await jobs.get("t", "k")
+
+
+async def test_doctor_refuses_a_user_without_roles(lab, user):
+    settings = {name.upper(): value for name, value in user().items()}
+    checks = lab.json("doctor", "--app", "tests.support.app:app", code=1, **settings)
+    [failed] = [check for check in checks if not check["ok"]]
+    assert "VIEWER role" in failed["detail"]
+
+
+@pytest.mark.parametrize(
+    ("version", "warning"),
+    [("3.2.4", "older"), ("3.3.4+abc.1", "older"), ("3.3.10", ""), ("4.0.0-beta.1", "untested")],
+)
+def test_doctor_warns_of_a_server_outside_the_tested_range(version, warning):
+    found = doctor.server_warning(version)
+    assert warning in found if warning else found is None
 
 
 async def test_a_role_that_is_lowered_drops_no_acknowledged_wake(jobs, user):
@@ -186,6 +203,7 @@ async def test_a_value_that_cant_cross_fails_alone(database):
     assert fine == [[None, 1]]
 
 
+@pytest.mark.heavy
 async def test_a_slow_query_is_called_slow_and_fails_alone(database):
     slow, patient = await asyncio.gather(
         database.query("SLEEP 1500ms", seconds=1),

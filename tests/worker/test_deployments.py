@@ -1,10 +1,14 @@
 """A worker on Valkey as it is deployed."""
 
+import os
+from urllib.parse import urlsplit
+
 import pytest
 
 from scribe_worker import Wake, connect_blocking
 from tests.support import valkey
-from tests.support.worker import until
+from tests.support.proxy import Proxy
+from tests.support.worker import ROOT, until
 
 pytestmark = pytest.mark.heavy
 
@@ -33,6 +37,105 @@ def test_hints_leases_and_reports_work(lab, deploy):
 def test_an_untrusted_certificate_is_refused(lab, deploy):
     checks = lab.json("doctor", "--app", "tests.support.app:app", code=1, VALKEY_CA_FILE="")
     assert "CERTIFICATE_VERIFY_FAILED" in checks[-1]["detail"]
+    assert "certificate is not trusted" in checks[-1]["detail"]
+
+
+def doctor_says(lab, code=1, **settings):
+    checks = lab.json("doctor", "--app", "tests.support.app:app", code=code, **settings)
+    return " ".join(check["detail"] for check in checks if check["check"] == "valkey")
+
+
+@pytest.fixture
+def lone(tmp_path, lab, monkeypatch):
+    """A Valkey of this test's own, which the lab uses."""
+    with valkey.node(tmp_path / "lone", valkey.valkey_server()) as server:
+        use(monkeypatch, valkey.environment(tmp_path, f"redis://127.0.0.1:{server.port}"))
+        with valkey.client_of(server.port) as client:
+            yield client
+
+
+def use(monkeypatch, environment):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+
+
+def test_an_acl_is_named_until_it_allows_what_the_docs_ask_for(lab, scribe, lone):
+    url = os.environ["VALKEY_URL"].replace("//", "//jobs@")
+    user = ("ACL", "SETUSER", "jobs", "reset", "on", f">{valkey.PASSWORD}")
+    for rules in ("~other:* &scribe:* +@all", "~scribe:* +@all", "~scribe:* &* +@all -@scripting"):
+        lone.execute_command(*user, *rules.split())
+        assert "ACL refuses" in doctor_says(lab, VALKEY_URL=url)
+    assert "ACL refuses" in lab.run("--app", "tests.support.app:app", code=1, VALKEY_URL=url).stderr
+
+    rules = "~scribe:* &scribe:* +@all -@dangerous"
+    assert rules in (ROOT / "docs/configuration.md").read_text()
+    lone.execute_command(*user, *rules.split())
+    doctor_says(lab, code=0, VALKEY_URL=url)
+    scribe.jobs.wake("plain", "k")
+    worker = lab.start(VALKEY_URL=url)
+    worker.wait_for("job_completed")
+    assert worker.stop() == 0
+    assert not worker.events("valkey_error")
+
+
+def test_doctor_names_what_is_wrong_with_a_valkey_that_is_up(lab, lone, tmp_path):
+    assert "maxmemory-policy" not in doctor_says(lab, code=0)
+    lone.config_set("maxmemory-policy", "allkeys-lru")
+    assert "maxmemory-policy is allkeys-lru" in doctor_says(lab, code=0)
+    assert "not a cluster" in doctor_says(lab, VALKEY_CLUSTER="true")
+    assert "option" in doctor_says(lab, VALKEY_URL=os.environ["VALKEY_URL"] + "?tls=true")
+    lone.config_set("maxmemory", 1)
+    assert "it is full" in doctor_says(lab)
+    lone.config_set("maxmemory", 0)
+    with valkey.sentinel(tmp_path / "sentinel") as environment:
+        for path in ("", "/1"):
+            url = environment["VALKEY_URL"] + path
+            assert "names a Sentinel" in doctor_says(lab, VALKEY_URL=url)
+
+
+def test_work_resumes_after_a_failover(lab, scribe, tmp_path, monkeypatch):
+    options = ("--masterauth", valkey.PASSWORD, "--repl-diskless-sync-delay", "0")
+    with (
+        valkey.node(tmp_path / "old", valkey.valkey_server(), *options) as old,
+        valkey.node(tmp_path / "new", valkey.valkey_server(), *options) as new,
+        valkey.client_of(old.port) as primary,
+        valkey.client_of(new.port) as replica,
+        Proxy(old.port) as address,
+    ):
+        replica.replicaof("127.0.0.1", old.port)
+        until(lambda: primary.info().get("slave0", {}).get("state") == "online")
+        use(monkeypatch, valkey.environment(tmp_path, f"redis://127.0.0.1:{address.port}"))
+        worker = lab.start(WORKER_LEASE_SECONDS=40, WORKER_RENEW_SECONDS=0.3).ready()
+        scribe.jobs.wake("gated", "long")
+        lab.wait_runs("long")
+
+        primary.execute_command("FAILOVER")
+        until(lambda: replica.info()["role"] == "master")
+        worker.wait_for("valkey_error")
+        assert "it is a replica" in doctor_says(lab)
+        address.target = new.port  # As when a name moves: the open connections stay as they are.
+        scribe.jobs.wake("plain", "after")
+        worker.wait_for("job_completed", key="after")
+        lab.open_gate("long")
+        worker.wait_for("job_completed", key="long")
+        assert worker.stop() == 0
+    assert len(lab.runs("long")) == 1
+    assert not worker.events("lease_lost")
+
+
+def test_a_cluster_that_returns_at_new_addresses_is_found(lab, scribe, tmp_path, monkeypatch):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+    with Proxy(0) as address:
+        with valkey.cluster(tmp_path / "first") as environment:
+            use(monkeypatch, environment | {"VALKEY_URL": f"redis://127.0.0.1:{address.port}"})
+            address.target = valkey.cluster_ports()[0]
+            worker = lab.start().ready()
+        with valkey.cluster(tmp_path / "second") as environment:
+            address.target = urlsplit(environment["VALKEY_URL"]).port
+            scribe.jobs.wake("plain", "after")
+            worker.wait_for("job_completed", key="after")
+            assert worker.stop() == 0
 
 
 @pytest.mark.parametrize("deploy", ["cluster"], indirect=True)

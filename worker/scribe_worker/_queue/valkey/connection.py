@@ -2,8 +2,8 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -13,12 +13,15 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.credentials import CredentialProvider
 
+from scribe_worker._kit import tls
 from scribe_worker._model import failure
-from scribe_worker.errors import ConfigError, Unavailable
+from scribe_worker.errors import ConfigError, PublicError, Unavailable
 from scribe_worker.settings import Settings, address, read_secret
 
 DEADLINE_SECONDS = 5.0
 PING_SECONDS = 15.0
+
+_ERRORS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 
 
 class ValkeyUnavailable(Unavailable):
@@ -33,7 +36,8 @@ class Script:
 
 class _PasswordFile(CredentialProvider):
     def __init__(self, user: str | None, path: str) -> None:
-        self._user, self._path = unquote(user or "default"), path
+        self._user = unquote(user or "default")
+        self._path = path
 
     def get_credentials(self) -> tuple[str, str]:
         return self._user, read_secret(self._path, "VALKEY_PASSWORD_FILE")
@@ -46,6 +50,9 @@ class Valkey:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._client: Any = None
+        self._closing: set[asyncio.Task[None]] = set()
+        self._retired: list[Any] = []
+        self._fresh_starts = 0
 
     async def run(
         self,
@@ -54,42 +61,106 @@ class Valkey:
         arguments: Sequence[str | bytes | int],
         deadline: float = DEADLINE_SECONDS,
     ) -> Any:
-        with self._translated():
-            self._client = self._client or self._new(self._settings.valkey_cluster)
+        if self._client is None:
+            self._client = self._new(self._settings.valkey_cluster)
+        client = self._client
+        try:
             async with asyncio.timeout(deadline):
                 try:
-                    return await self._client.evalsha(script.sha, len(keys), *keys, *arguments)
+                    return await client.evalsha(script.sha, len(keys), *keys, *arguments)
                 except exceptions.NoScriptError:
-                    return await self._client.eval(script.source, len(keys), *keys, *arguments)
+                    return await client.eval(script.source, len(keys), *keys, *arguments)
+        except _ERRORS as error:
+            if self._may_have_moved(error):
+                self._start_afresh(client)
+            raise await self._explain(error) from error
 
-    async def listen(self, channel: str) -> AsyncIterator[None]:
-        """Yield once subscribed and then for each message, until the connection fails."""
+    async def listen(self, channel: str) -> AsyncGenerator[bytes | None, None]:
+        """Yield each message, and None once subscribed and at each keep-alive, until it fails."""
+        while True:
+            async with aclosing(self._messages(channel)) as messages:
+                fresh_starts = self._fresh_starts
+                async for message in messages:
+                    yield message
+                    if self._fresh_starts != fresh_starts:
+                        break  # This subscription may be to a server that is no longer in use.
+
+    async def _messages(self, channel: str) -> AsyncGenerator[bytes | None, None]:
         # A cluster relays PUBLISH to every node, so the configured one will do.
-        with self._translated():
-            client = self._new(cluster=False)
-            subscription = client.pubsub()
-            try:
-                async with asyncio.timeout(DEADLINE_SECONDS):
-                    await subscription.subscribe(channel)
-                while True:
-                    if await subscription.get_message(timeout=PING_SECONDS) is None:
-                        async with asyncio.timeout(DEADLINE_SECONDS):
-                            await subscription.ping()
-                            await subscription.get_message(timeout=None)
-                    yield
-            finally:
-                await _close(subscription)
-                await _close(client)
+        client = self._new(cluster=False)
+        subscription = client.pubsub()
+        try:
+            async with asyncio.timeout(DEADLINE_SECONDS):
+                await subscription.subscribe(channel)
+                message = await subscription.get_message(timeout=None)
+            while True:
+                yield message["data"] if message and message["type"] == "message" else None
+                message = await subscription.get_message(timeout=PING_SECONDS)
+                if message is None:
+                    async with asyncio.timeout(DEADLINE_SECONDS):
+                        await subscription.ping()
+                        message = await subscription.get_message(timeout=None)
+        except _ERRORS as error:
+            raise await self._explain(error) from error
+        finally:
+            await _close(subscription)
+            await _close(client)
+
+    async def info(self, section: str) -> dict[str, Any]:
+        """A section of INFO from the configured node. Empty if it won't say, as an ACL may not."""
+        client = self._new(cluster=False, select=False)
+        try:
+            async with asyncio.timeout(1):
+                return dict(await client.info(section))
+        except _ERRORS:
+            return {}
+        finally:
+            await _close(client)
 
     async def close(self) -> None:
-        if self._client is not None:
-            await _close(self._client)
+        for task in self._closing:
+            task.cancel()
+        for client in filter(None, [self._client, *self._retired]):
+            await _close(client)
+        self._retired.clear()
 
-    def _new(self, cluster: bool) -> Any:
+    def _may_have_moved(self, error: Exception) -> bool:
+        """Whether only the URL can be trusted to lead to the right server.
+
+        A demoted primary keeps its connections open, and a cluster's client knows nodes by the
+        addresses that they had. A server that is gone without a word takes every idle connection
+        with it, and each would cost a deadline to find out.
+        """
+        demoted = (exceptions.ReadOnlyError, exceptions.MasterDownError)
+        if isinstance(error, (*demoted, exceptions.ClusterError, exceptions.MovedError)):
+            return True
+        return not isinstance(error, exceptions.ResponseError)
+
+    def _start_afresh(self, client: Any) -> None:
+        """Use a new client from now on. Calls that are under way on this one may finish."""
+        if self._client is not client:
+            return
+        self._client = None
+        self._retired.append(client)
+        self._fresh_starts += 1
+
+        async def close_later() -> None:
+            await asyncio.sleep(DEADLINE_SECONDS)
+            await _close(client)
+            self._retired.remove(client)
+
+        task = asyncio.create_task(close_later())
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
+
+    def _new(self, cluster: bool, select: bool = True) -> Any:
         settings = self._settings
-        parts = urlsplit(
-            settings.valkey_url.replace("valkey", "redis", settings.valkey_url[0] == "v")
-        )
+        parts = urlsplit(settings.valkey_url)
+        parts = parts._replace(scheme=parts.scheme.replace("valkey", "redis"))
+        if settings.valkey_cluster and int(parts.path.strip("/") or 0):
+            raise ConfigError("A cluster has only database 0; take the path off VALKEY_URL.")
+        if not select:
+            parts = parts._replace(path="")
         options: dict[str, Any] = {
             # One immediate retry replaces a connection that died while idle. Repeating a script
             # is harmless: at worst a claim's first reply is lost and its leases expire.
@@ -104,36 +175,59 @@ class Valkey:
             )
             parts = parts._replace(netloc=parts.netloc.rpartition("@")[2])
         if parts.scheme == "rediss" and settings.valkey_ca_file:
-            options["ssl_ca_data"] = read_secret(settings.valkey_ca_file, "VALKEY_CA_FILE")
+            options["ssl_ca_data"] = tls.read_authorities(settings.valkey_ca_file, "VALKEY_CA_FILE")
         try:
             if cluster:
                 return RedisCluster.from_url(parts.geturl(), require_full_coverage=False, **options)
-            return Redis.from_url(parts.geturl(), **options)
-        except (TypeError, ValueError):
-            raise ConfigError("VALKEY_URL has a path or an option that is not valid.") from None
+            client: Any = Redis.from_url(parts.geturl(), **options)
+            client.connection_pool.make_connection()  # Only this looks at the URL's options.
+        except (TypeError, ValueError, AttributeError, exceptions.RedisError):
+            raise ConfigError("VALKEY_URL has an option that is not valid.") from None
+        return client
 
-    @contextmanager
-    def _translated(self) -> Iterator[None]:
-        try:
-            yield
-        except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
-            if isinstance(error.__cause__ or error, exceptions.AuthenticationError):
-                raise ConfigError(
-                    "Valkey refused the password, or wants one; "
-                    "check VALKEY_PASSWORD_FILE, in which spaces count.",
-                    code="valkey_sign_in_refused",
-                ) from None
-            if isinstance(error, exceptions.MovedError) and not self._settings.valkey_cluster:
-                raise ConfigError("Valkey is a cluster; set VALKEY_CLUSTER=true.") from None
-            code = failure.describe(error).code or type(error).__name__
-            raise ValkeyUnavailable(
-                f"Can't use Valkey at {address(self._settings.valkey_url)} ({code}); "
-                "start it, or set VALKEY_URL.",
-                code=code,
-            ) from error
+    async def _explain(self, error: Exception) -> PublicError:
+        settings = self._settings
+        cause = error.__cause__ or error
+        if isinstance(cause, exceptions.AuthenticationError):
+            return ConfigError(
+                "Valkey refused the password, or wants one; "
+                "check VALKEY_PASSWORD_FILE, in which spaces count.",
+                code="valkey_sign_in_refused",
+            )
+        if isinstance(cause, exceptions.NoPermissionError):
+            return ConfigError(
+                "Valkey's ACL refuses this user a key, a channel or a command; allow it "
+                "~scribe:* &scribe:* +@all -@dangerous.",
+                code="valkey_acl_refused",
+            )
+        if isinstance(error, exceptions.MovedError) and not settings.valkey_cluster:
+            return ConfigError("Valkey is a cluster; set VALKEY_CLUSTER=true.")
+
+        code = failure.describe(error).code or type(error).__name__
+        advice = tls.advice(error, "VALKEY_URL", "VALKEY_CA_FILE") or "start it, or set VALKEY_URL"
+        if isinstance(cause, exceptions.ReadOnlyError):
+            advice = "it is a replica, and VALKEY_URL must lead to the primary"
+        elif isinstance(cause, exceptions.OutOfMemoryError):
+            advice = "it is full, so raise its maxmemory"
+        elif isinstance(cause, (exceptions.ResponseError, exceptions.RedisClusterException)):
+            advice = "it is up, but refused a command, so check its ACL and its log"
+            server = await self.info("server")
+            mode = server.get("server_mode") or server.get("redis_mode")
+            if mode == "sentinel":
+                return ConfigError(
+                    "VALKEY_URL names a Sentinel; set it to an address that follows the primary.",
+                    code="valkey_is_sentinel",
+                )
+            if mode == "standalone" and settings.valkey_cluster:
+                return ConfigError("Valkey is not a cluster; unset VALKEY_CLUSTER.")
+        elif code == "ETIMEDOUT":
+            advice = "it is too busy to answer, or VALKEY_URL or the network is wrong"
+        return ValkeyUnavailable(
+            f"Can't use Valkey at {address(settings.valkey_url)} ({code}); {advice}.", code=code
+        )
 
 
 async def _close(resource: Any) -> None:
-    with suppress(exceptions.RedisError, exceptions.RedisClusterException, OSError):
+    with suppress(*_ERRORS):
         async with asyncio.timeout(1):
             await resource.aclose()

@@ -60,7 +60,7 @@ class JobQueue(Protocol):
     async def finish(self, leases: Sequence[tuple[JobId, str, Then]]) -> int:
         """End the leases that these tokens own, and count them."""
 
-    def bell(self) -> AsyncIterator[None]:
+    def bell(self) -> AsyncIterator[object]:
         """Yield whenever there may be something new to claim."""
 
     async def report(self, replica: str, report: Report | None) -> None:
@@ -115,7 +115,7 @@ class ValkeyJobQueue:
         threes = [part for id, token, then in leases for part in (" ".join(id), token, then)]
         return int(await self._valkey.run(_FINISH, keys, threes))
 
-    def bell(self) -> AsyncIterator[None]:
+    def bell(self) -> AsyncIterator[object]:
         return self._valkey.listen(f"{self.prefix}bell")
 
     async def report(self, replica: str, report: Report | None) -> None:
