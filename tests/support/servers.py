@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
+from argon2 import PasswordHasher
 from redis import Redis
 
 from scribe_worker._local.servers import LocalServers
@@ -16,8 +16,7 @@ from scribe_worker.settings import Settings
 
 def cheap_hash(password):
     """A sign-in at SurrealDB's own Argon2 cost takes 70 ms, and seconds on an unoptimised build."""
-    argon = Argon2id(salt=os.urandom(16), length=32, iterations=1, lanes=1, memory_cost=8)
-    return argon.derive_phc_encoded(password.encode())
+    return PasswordHasher(time_cost=1, memory_cost=8, parallelism=1).hash(password)
 
 
 def query(environment, sql):
