@@ -20,27 +20,26 @@ from pathlib import Path
 from scribe_handlers.storage import StorageSettings
 from tests.support.tls import write_server_files
 
-NGINX_CONFIG = Path(__file__).parents[2] / "deploy/nginx/scribe-git.conf"
 ADMIN = [str(Path(sys.executable).with_name("scribe-admin"))]
 # Both are names of loopback, so even a client that wrongly looked one up would stay here.
 AUTH_NAME = "auth.localhost"
 STORAGE_NAME = "git.localhost"
 
 
-def _program(name: str) -> str:
+def program(name: str) -> str:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "scribe-worker"
     found = shutil.which(name, path=f"{cache / name}/bin:{os.environ['PATH']}:/usr/sbin")
     assert found, f"{name} is not installed: run scripts/setup-servers"
     return found
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
 @contextmanager
-def _serving(command: list[str], log: Path, address: int | Path) -> Iterator[None]:
+def serving(command: list[str], log: Path, address: int | Path, **options) -> Iterator[None]:
     """Run a server, from the moment that it listens on a loopback port or a Unix socket."""
     with log.open("ab") as output:
         process = subprocess.Popen(
@@ -49,6 +48,7 @@ def _serving(command: list[str], log: Path, address: int | Path) -> Iterator[Non
             stderr=output,
             env={"PATH": os.environ["PATH"], "HOME": str(log.parent)},
             start_new_session=True,
+            **options,
         )
     is_port = isinstance(address, int)
     try:
@@ -84,7 +84,8 @@ def https(
 
 
 class VaultServer:
-    def __init__(self, folder: Path, port: int) -> None:
+    def __init__(self, folder: Path, port: int, name: str) -> None:
+        self.name = name
         self.port = port
         self.url = f"https://127.0.0.1:{port}"
         self.ca_file = folder / "ca.pem"
@@ -97,7 +98,7 @@ class VaultServer:
         tls = ssl.create_default_context(cafile=self.ca_file)
         headers = {"X-Vault-Token": self.token}
         status, reply = https(
-            self.port, AUTH_NAME, tls, method, f"/v1/{path}", json.dumps(body or {}), headers
+            self.port, self.name, tls, method, f"/v1/{path}", json.dumps(body or {}), headers
         )
         assert status < 300, reply
         return json.loads(reply or "{}")
@@ -115,9 +116,9 @@ class VaultServer:
 
 
 @contextmanager
-def vault_server(folder: Path) -> Iterator[VaultServer]:
-    write_server_files(folder, AUTH_NAME)
-    port = _free_port()
+def vault_server(folder: Path, name: str = AUTH_NAME) -> Iterator[VaultServer]:
+    write_server_files(folder, name)
+    port = free_port()
     listener = {
         "address": f"127.0.0.1:{port}",
         "tls_cert_file": str(folder / "server.pem"),
@@ -125,9 +126,9 @@ def vault_server(folder: Path) -> Iterator[VaultServer]:
     }
     config = {"storage": {"inmem": {}}, "listener": {"tcp": listener}, "disable_mlock": True}
     (folder / "vault.json").write_text(json.dumps(config))
-    command = [_program("vault"), "server", f"-config={folder}/vault.json"]
-    with _serving(command, folder / "vault.log", port):
-        yield VaultServer(folder, port)
+    command = [program("vault"), "server", f"-config={folder}/vault.json"]
+    with serving(command, folder / "vault.log", port):
+        yield VaultServer(folder, port, name)
 
 
 class Deployment:
@@ -137,7 +138,7 @@ class Deployment:
         self.folder = folder
         self.root = root
         self.vault = vault
-        self.port = _free_port()
+        self.port = free_port()
         self.account = f"scribe-{secrets.token_hex(4)}"
         self.credential_file = folder / "reader.credential"
         self.access_log = folder / "access.log"
@@ -205,7 +206,7 @@ def deployment(folder: Path, root: Path, vault: VaultServer) -> Iterator[Deploym
     with ExitStack() as stack:
         # A socket's path must be short, which pytest's folders are not.
         fastcgi = Path(stack.enter_context(tempfile.TemporaryDirectory()), "fastcgi")
-        site = NGINX_CONFIG.read_text()
+        site = deployed.admin("nginx")
         for shipped, here in {
             "listen 8443": f"listen 127.0.0.1:{deployed.port}",
             "/etc/scribe": folder,
@@ -222,8 +223,8 @@ def deployment(folder: Path, root: Path, vault: VaultServer) -> Iterator[Deploym
             + "".join(f"{kind}_temp_path {folder}/nginx-{kind};\n" for kind in kinds)
             + f"{site}}}\n"
         )
-        fcgiwrap = [_program("fcgiwrap"), "-c", "2", "-s", f"unix:{fastcgi}"]
-        stack.enter_context(_serving(fcgiwrap, folder / "fcgiwrap.log", fastcgi))
-        nginx = [_program("nginx"), "-e", "stderr", "-c", str(folder / "nginx.conf")]
-        stack.enter_context(_serving(nginx, folder / "nginx.log", deployed.port))
+        fcgiwrap = [program("fcgiwrap"), "-c", "2", "-s", f"unix:{fastcgi}"]
+        stack.enter_context(serving(fcgiwrap, folder / "fcgiwrap.log", fastcgi))
+        nginx = [program("nginx"), "-e", "stderr", "-c", str(folder / "nginx.conf")]
+        stack.enter_context(serving(nginx, folder / "nginx.log", deployed.port))
         yield deployed
