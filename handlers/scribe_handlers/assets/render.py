@@ -8,9 +8,10 @@ import io
 import os
 import resource
 import sys
+from array import array
 from contextlib import suppress
 
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageMath, ImageOps
 
 SIDE = 256
 # Formats are told by content. Of those left out, EPS would start Ghostscript.
@@ -39,23 +40,46 @@ def render(content: bytes, max_pixels: int) -> bytes:
 def _scalable(image: Image.Image) -> Image.Image:
     """Convert to eight bits a channel and no palette."""
     if image.mode.startswith(("I", "F")):
-        # A plain conversion would clip everything above 255 to white.
-        deep, peak = image.convert("F"), 65535.0
-        if not image.mode.startswith("I;16"):
-            highest = deep.getextrema()[1]
-            assert isinstance(highest, float)
-            peak = next((top for top in (1.0, 255.0, 65535.0) if highest <= top), highest)
-        return deep.point(lambda value: value * (255 / peak)).convert("L")
+        return _deep_grey(image)
     if image.has_transparency_data:
         return image if image.mode == "RGBA" else image.convert("RGBA")
     return image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB")
+
+
+def _deep_grey(image: Image.Image) -> Image.Image:
+    """A plain conversion would clip everything above 255 to white, and drop transparency."""
+    values = image.convert("F")
+    black, white = (0.0, 65535.0) if image.mode.startswith("I;16") else _range_of(values)
+    scale = 255 / (white - black)
+    grey = values.point(lambda value: (value - black) * scale).convert("L")
+    clear = image.info.get("transparency")
+    if clear is None:
+        return grey
+    alpha = ImageMath.lambda_eval(lambda names: (names["values"] != clear) * 255, values=values)
+    return Image.merge("RGBA", (grey, grey, grey, alpha.convert("L")))
+
+
+def _range_of(values: Image.Image) -> tuple[float, float]:
+    """Black and white for floats and 32-bit integers, whose files don't say what they are."""
+    size = (min(values.width, SIDE), min(values.height, SIDE))
+    sample = array("f", values.resize(size, Image.Resampling.NEAREST).tobytes())
+    # NaN, infinity and the largest floats stand for "no data".
+    measured = [value for value in sample if abs(value) < 1e30]
+    black = min([0.0, *measured])
+    highest = max([0.0, *measured])
+    # A customary white keeps the picture's brightness, if the picture comes anywhere near it.
+    for white in (1.0, 255.0, 65535.0):
+        if white / 4 <= highest <= white:
+            return black, white
+    return black, highest if highest > black else 1.0
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     mode = "RGBA" if image.mode == "RGBA" else "RGB"
     if profile:
         with suppress(ImageCms.PyCMSError):
-            source, srgb = io.BytesIO(profile), ImageCms.createProfile("sRGB")
+            source = io.BytesIO(profile)
+            srgb = ImageCms.createProfile("sRGB")
             return ImageCms.profileToProfile(image, source, srgb, outputMode=mode) or image
     return image.convert(mode)
 
@@ -84,9 +108,11 @@ def _serve(max_pixels: int) -> None:
     while True:
         replies.write(len(reply).to_bytes(4) + reply)
         replies.flush()
-        if not (header := sys.stdin.buffer.read(4)):
+        header = sys.stdin.buffer.read(4)
+        if not header:
             return
-        reply = _answer(sys.stdin.buffer.read(int.from_bytes(header)), max_pixels)
+        content = sys.stdin.buffer.read(int.from_bytes(header))
+        reply = _answer(content, max_pixels)
 
 
 if __name__ == "__main__":

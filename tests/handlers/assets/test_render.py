@@ -98,3 +98,25 @@ def test_a_colour_profile_is_applied_and_a_broken_one_is_ignored():
 @pytest.fixture(autouse=True)
 def _restore_pillows_limit(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("mode", "low", "high"),
+    [("F", 0, 1.5), ("F", 0, 300), ("F", 0, 0.01), ("F", -5, -1), ("F", -1, 1), ("I", 0, 1000)],
+)
+def test_a_ramp_over_any_range_is_visible(mode, low, high):
+    ramp = Image.new("F", (100, 16))
+    ramp.putdata([low + (high - low) * x / 99 for x in range(100)] * 16)
+    if mode == "F":
+        for x, no_data in enumerate((float("nan"), float("inf"), -3.4e38)):
+            ramp.putpixel((x, 0), no_data)
+    made = thumbnail(saved(ramp.convert(mode), "TIFF")).convert("L")
+    dark, middle, light = (made.getpixel((x, 12)) for x in (0, 50, 99))
+    assert dark < 15 < 90 < middle < 140 < 190 < light
+
+
+def test_a_16_bit_grey_png_keeps_its_transparency():
+    image = Image.new("I;16", (64, 64), 40_000)
+    image.paste(Image.new("I;16", (32, 64), 40_001), (32, 0))
+    made = thumbnail(saved(image, "PNG", transparency=40_000))
+    assert (made.getpixel((9, 9))[3], made.getpixel((50, 9))) == (0, near(156, 156, 156, 255))
