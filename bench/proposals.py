@@ -19,8 +19,8 @@ from pathlib import Path
 
 import click
 
-from scribe_handlers.proposals.model import JOB_TYPE, Heads, Tracked
-from scribe_handlers.proposals.store import ProposalStore, Revision
+from scribe_handlers.api import Admin, NewProposal
+from scribe_handlers.proposals.model import JOB_TYPE
 from scribe_worker import Client, connect
 from scribe_worker._local.servers import LocalServers
 
@@ -28,6 +28,7 @@ REPO = "bench/app"
 FILES = 500
 MAIN_COMMITS = 200
 ROUNDS = 3
+AT_ONCE = 500
 PATIENCE = 600
 
 Figures = tuple[str | None, int | None, int | None, int | None, list[str]]
@@ -121,10 +122,10 @@ async def timed_pass(jobs: Client) -> float:
 
 async def measure(folder: Path, repository: Repository) -> dict[str, float]:
     async with connect() as jobs:
-        store = ProposalStore(jobs)
-        for source in repository.sources:
-            revision = Revision("open", source, source, "main", Heads(None, None))
-            await store.create(Tracked(REPO), revision)
+        proposals = Admin(jobs).proposals
+        for start in range(0, len(repository.sources), AT_ONCE):
+            sources = repository.sources[start : start + AT_ONCE]
+            await proposals.open_many(REPO, [NewProposal(source, "main") for source in sources])
         with worker(folder):
             await timed_pass(jobs)
             unchanged = [await timed_pass(jobs) for _ in range(ROUNDS)]
@@ -132,7 +133,9 @@ async def measure(folder: Path, repository: Repository) -> dict[str, float]:
             for _ in range(ROUNDS):
                 repository.move_main()
                 moved.append(await timed_pass(jobs))
-        found = [proposal.comparison async for proposal in store.all(REPO)]
+        found = []
+        while page := await proposals.page(REPO, after=len(found), limit=AT_ONCE):
+            found += [proposal.comparison for proposal in page]
 
     began = time.perf_counter()
     expected = [repository.compare(source) for source in repository.sources]

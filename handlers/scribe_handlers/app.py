@@ -4,23 +4,27 @@ from scribe_handlers.access import checks, remedies
 from scribe_handlers.assets import derive, follow, index
 from scribe_handlers.assets.settings import check_settings
 from scribe_handlers.assets.state import DERIVE, INDEX, Assets
-from scribe_handlers.maintenance import leftovers, purge
-from scribe_handlers.maintenance.model import LEFTOVERS, PURGE, Purge, Report
+from scribe_handlers.maintenance import leftovers, purge, rename
+from scribe_handlers.maintenance.model import LEFTOVERS, PURGE, RENAME, Purge, Rename, Report
 from scribe_handlers.proposals.job import track_repository
-from scribe_handlers.proposals.startup import check_interval, ensure_jobs
+from scribe_handlers.proposals.startup import ensure_jobs
+from scribe_handlers.settings import git_timeout, proposal_interval
 from scribe_handlers.wiring import clean_mirrors
 from scribe_worker import App
+
+checks.drop_administrators_token()
 
 app = App()
 
 app.check(checks.check_access)
 app.remedy("worker_repository_hidden")(remedies.hidden_repository)
 app.remedy("worker_credential_refused")(remedies.refused_credential)
-app.remedy("worker_credential_unreadable")(remedies.refused_credential)
+app.remedy("worker_credential_unreadable")(remedies.unreadable_credential)
+app.check(git_timeout)
 app.startup(clean_mirrors)
 
 app.handler("proposal.repository")(track_repository)
-app.check(check_interval)
+app.check(proposal_interval)
 app.startup(ensure_jobs)
 
 app.handler(INDEX, payload=Assets, timeout=follow.TIMEOUT)(index.index_assets)
@@ -29,3 +33,4 @@ app.check(check_settings)
 
 app.handler(LEFTOVERS, payload=Report, timeout=leftovers.TIMEOUT)(leftovers.find_leftovers)
 app.handler(PURGE, payload=Purge, timeout=purge.TIMEOUT)(purge.purge_repository)
+app.handler(RENAME, payload=Rename, timeout=rename.TIMEOUT)(rename.rename_repository)

@@ -1,8 +1,9 @@
 """Builds the storage that the settings name. Only this module joins `storage` to `access`."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+from scribe_handlers.access.token import read_authorization
 from scribe_handlers.settings import NOT_CONFIGURED, StorageSettings
 from scribe_handlers.storage.cache import Cache
 from scribe_handlers.storage.file import FileStorage
@@ -24,13 +25,22 @@ def open_storage(settings: StorageSettings) -> RepositoryStorage:
     from scribe_handlers.storage.http import HttpStorage
 
     if scheme == "http":
-        return HttpStorage(Connection(settings.endpoint, None, None, None), mirrors)
+        return HttpStorage(Connection(settings.endpoint), mirrors)
     identity = None
     if settings.credential_file:
         from scribe_handlers.access.certificates import AccessCertificates
 
         identity = AccessCertificates(settings.credential_file, settings.auth_server_name)
-    connection = Connection(f"https://{location}", settings.ca_file, settings.server_name, identity)
+    authorization = None
+    if settings.token_file:
+        authorization = partial(read_authorization, settings.token_file, settings.user)
+    connection = Connection(
+        f"https://{location}",
+        ca_file=settings.ca_file,
+        server_name=settings.server_name,
+        identity=identity,
+        authorization=authorization,
+    )
     return HttpStorage(connection, mirrors)
 
 

@@ -17,6 +17,7 @@ from tests.support.git import ENVIRONMENT
 class Request(NamedTuple):
     path: str
     body: bytes
+    headers: dict[str, str]
 
 
 class Reply(NamedTuple):
@@ -103,7 +104,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        request = Request(unquote(self.path.partition("?")[0]), self._body())
+        request = Request(unquote(self.path.partition("?")[0]), self._body(), dict(self.headers))
         if self.server.closing.is_set():
             self.close_connection = True
             return

@@ -193,14 +193,25 @@ class Deployment:
         return self.access_log.read_text().split()
 
 
+def nginx_main(folder: Path, site: str) -> str:
+    """What Debian's nginx.conf provides, with every file that nginx writes inside `folder`."""
+    kinds = ("client_body", "fastcgi", "proxy", "scgi", "uwsgi")
+    return (
+        f"daemon off; user {getpass.getuser()}; pid {folder}/nginx.pid; events {{}}\n"
+        "http { log_format serial $ssl_client_serial;\n"
+        f"access_log {folder}/access.log serial;\n"
+        + "".join(f"{kind}_temp_path {folder}/nginx-{kind};\n" for kind in kinds)
+        + f"{site}}}\n"
+    )
+
+
 @contextmanager
 def deployment(folder: Path, root: Path, vault: VaultServer) -> Iterator[Deployment]:
     write_server_files(folder / "storage", STORAGE_NAME)
     for needed in (folder / "grants", root):
         needed.mkdir(parents=True, exist_ok=True)
     deployed = Deployment(folder, root, vault)
-    deployed.admin("account", "create", deployed.account)
-    deployed.issue()
+    deployed.admin("account", "create", deployed.account, "--output", deployed.credential_file)
     (folder / "storage/access-ca.pem").write_text(deployed.admin("ca"))
 
     with ExitStack() as stack:
@@ -215,14 +226,7 @@ def deployment(folder: Path, root: Path, vault: VaultServer) -> Iterator[Deploym
         }.items():
             assert shipped in site
             site = site.replace(shipped, str(here))
-        kinds = ("client_body", "fastcgi", "proxy", "scgi", "uwsgi")
-        (folder / "nginx.conf").write_text(
-            f"daemon off; user {getpass.getuser()}; pid {folder}/nginx.pid; events {{}}\n"
-            "http { log_format serial $ssl_client_serial;\n"
-            f"access_log {deployed.access_log} serial;\n"
-            + "".join(f"{kind}_temp_path {folder}/nginx-{kind};\n" for kind in kinds)
-            + f"{site}}}\n"
-        )
+        (folder / "nginx.conf").write_text(nginx_main(folder, site))
         fcgiwrap = [program("fcgiwrap"), "-c", "2", "-s", f"unix:{fastcgi}"]
         stack.enter_context(serving(fcgiwrap, folder / "fcgiwrap.log", fastcgi))
         nginx = [program("nginx"), "-e", "stderr", "-c", str(folder / "nginx.conf")]

@@ -13,6 +13,15 @@ _CA_LIFETIME = "87600h"
 _EXPIRES = "Scribe credential, expires "
 
 
+async def access_ca(vault: Vault) -> str:
+    """The certificate that storage must trust for its clients. Vault shows it to anyone."""
+    status, reply = await vault.call("GET", f"{PKI}/cert/ca")
+    # Without a token, Vault answers 403 for an engine that doesn't exist.
+    if status != 200:
+        raise PublicError("There is no CA yet: run scribe-admin access account create first")
+    return str(reply["data"]["certificate"])
+
+
 class Accounts:
     def __init__(self, vault: Vault, token: str) -> None:
         self._vault = vault
@@ -47,12 +56,6 @@ class Accounts:
         await self._require(account)
         await self._call("DELETE", _policy_path(account))
         return await self._revoke_all(account)
-
-    async def ca(self) -> str:
-        """The certificate that storage must trust for its clients."""
-        if not (found := await self._find(f"{PKI}/cert/ca")):
-            raise PublicError("There is no CA yet: run scribe-admin access account create first")
-        return str(found["certificate"])
 
     async def register(self, credential: Credential) -> None:
         """Make Vault accept a new credential. Only the public half of its key is sent."""
@@ -102,9 +105,10 @@ class Accounts:
 
     async def _credentials(self, account: str) -> dict[str, datetime | None]:
         prefix = login_mount(account, "")
+        mounts = await self._call("GET", "sys/auth")
         return {
             path.removeprefix(prefix).rstrip("/"): _expiry(mount["description"])
-            for path, mount in (await self._call("GET", "sys/auth")).items()
+            for path, mount in mounts.items()
             if path.startswith(prefix)
         }
 

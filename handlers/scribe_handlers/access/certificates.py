@@ -74,9 +74,11 @@ class AccessCertificates:
         self._held = None
 
     def _reread(self) -> Credential:
-        credential, previous = read_credential(self._file), self._credential
+        credential = read_credential(self._file)
+        previous = self._credential
         if credential != previous:
-            self._credential, self._warn_at = credential, 0.0
+            self._credential = credential
+            self._warn_at = 0.0
             if self._held and previous and previous.account == credential.account:
                 self._held.renew_at = 0.0
             else:
@@ -94,25 +96,26 @@ class AccessCertificates:
 
     async def _issue(self, credential: Credential) -> _Certificate:
         try:
-            vault = Vault(credential.endpoint, credential.ca, self._server_name)
+            vault = Vault(
+                credential.endpoint, credential.ca, self._server_name, credential.namespace
+            )
             proof = _login_proof(credential, load_key(credential.key))
         except ValueError:
             raise unusable(self._file, "has a key or a CA that is not valid PEM") from None
-        account, key = credential.account, new_key()
+        account = credential.account
+        key = new_key()
         login = {"role": ROLE, "jwt": proof}
         request = {"csr": _signing_request(account, key), "ttl": CERTIFICATE_SECONDS}
         try:
             path = f"auth/{login_mount(account, credential.id)}/login"
-            token = _accepted(account, await vault.call("POST", path, login))["auth"][
-                "client_token"
-            ]
+            session = _accepted(account, await vault.call("POST", path, login))
+            token = session["auth"]["client_token"]
             signed = await vault.call("POST", f"{PKI}/sign/{account}", request, token=token)
             pem = _accepted(account, signed)["data"]["certificate"]
-            expires_at = x509.load_pem_x509_certificate(
-                pem.encode()
-            ).not_valid_after_utc.timestamp()
+            certificate = x509.load_pem_x509_certificate(pem.encode())
         except (KeyError, TypeError, ValueError):
             raise unavailable("sent no certificate") from None
+        expires_at = certificate.not_valid_after_utc.timestamp()
         lifetime = expires_at - time.time()
         logger.info(
             "certificate_issued", account=account, credential=credential.id, seconds=round(lifetime)

@@ -2,22 +2,25 @@
 
 import errno
 import json
+import os
 import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
 
 import msgspec
 from loguru import logger
 
 from scribe_worker import ConfigError, PublicError
+from scribe_worker._kit import parse
 
 CREDENTIAL_REFUSED = "worker_credential_refused"
 CREDENTIAL_UNREADABLE = "worker_credential_unreadable"
 MAX_DAYS = 365
 NAME = re.compile(r"\A[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\Z")
 """An account or a credential ID. Both go into Vault's paths, and the first into a certificate."""
+VAULT_NAMESPACE = re.compile(r"\A[!-~]*\Z")
+"""What can go in a header. Empty stands for a Vault that has no namespaces."""
 
 _WARN_WITHIN = timedelta(days=21)
 _MAX_BYTES = 1 << 20
@@ -30,13 +33,14 @@ class CredentialRefused(PublicError):
         super().__init__(f"The credential of account {account} {reason}", code=CREDENTIAL_REFUSED)
 
 
-class Credential(msgspec.Struct, frozen=True, rename="camel"):
+class Credential(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     endpoint: str
     ca: str
     account: Annotated[str, msgspec.Meta(pattern=NAME.pattern)]
     id: Annotated[str, msgspec.Meta(pattern=NAME.pattern)]
     key: str
     expires_at: Annotated[datetime, msgspec.Meta(tz=True)]
+    namespace: Annotated[str, msgspec.Meta(pattern=VAULT_NAMESPACE.pattern)] = ""
 
     def __repr__(self) -> str:
         return f"<Credential {self.id} of {self.account}>"
@@ -49,7 +53,8 @@ class Credential(msgspec.Struct, frozen=True, rename="camel"):
         return self.expires_at - datetime.now(UTC)
 
     def warn_if_expiring(self) -> None:
-        if (left := self.time_left) < _WARN_WITHIN:
+        left = self.time_left
+        if left < _WARN_WITHIN:
             logger.warning(
                 "credential_expiring" if left > timedelta() else "credential_expired",
                 account=self.account,
@@ -58,23 +63,15 @@ class Credential(msgspec.Struct, frozen=True, rename="camel"):
             )
 
 
-def is_https_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        return bool(
-            url.scheme == "https"
-            and url.hostname
-            and url.port != 0
-            and not re.search(r"[\s@?#\\]", text)
-        )
-    except ValueError:
-        return False
-
-
 def unusable(path: Path, cause: str) -> ConfigError:
+    return _unreadable(path, cause, "write a new one with scribe-admin access credentials create")
+
+
+def _unreadable(path: Path, cause: str, fix: str) -> ConfigError:
+    # Whoever puts it right is often root on another machine, and must know whose file it is.
     return ConfigError(
-        f"SCRIBE_READER_CREDENTIAL_FILE ({path}) {cause}:"
-        " write a new one with scribe-admin access credentials create",
+        f"User {os.geteuid()} can't use SCRIBE_READER_CREDENTIAL_FILE ({path}),"
+        f" which {cause}: {fix}",
         code=CREDENTIAL_UNREADABLE,
     )
 
@@ -85,11 +82,8 @@ def read_credential(path: Path) -> Credential:
         with path.open("rb") as file:
             content = file.read(_MAX_BYTES)
     except PermissionError:
-        raise ConfigError(
-            f"SCRIBE_READER_CREDENTIAL_FILE ({path}) is not readable: chown it to the user that"
-            " the worker runs as",
-            code=CREDENTIAL_UNREADABLE,
-        ) from None
+        fix = "chown it to that user, who must also be able to enter its folder"
+        raise _unreadable(path, "is not readable", fix) from None
     except OSError as error:
         raise unusable(path, f"can't be read ({errno.errorcode.get(error.errno or 0)})") from None
     try:
@@ -101,8 +95,10 @@ def read_credential(path: Path) -> Credential:
         raise unusable(path, f"is not valid JSON at line {error.lineno}") from None
     except (ValueError, RecursionError):
         raise unusable(path, "is not a JSON text file") from None
-    if not is_https_url(credential.endpoint):
-        raise unusable(path, "has an endpoint that is not an https:// URL")
+    try:
+        parse.url(credential.endpoint, "https")
+    except ValueError:
+        raise unusable(path, "has an endpoint that is not an https:// URL") from None
     # The hour is for an issuer whose clock is ahead of ours.
     if credential.time_left > timedelta(days=MAX_DAYS, hours=1):
         raise unusable(path, f"expires more than {MAX_DAYS} days from now")

@@ -1,11 +1,11 @@
-"""Reader grants: empty files that nginx looks for, laid out as deploy/nginx describes."""
+"""Reader grants: empty files that nginx looks for, laid out as scribe-git.conf describes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from scribe_handlers.storage import InvalidName, check_repository
-from scribe_handlers.storage.names import is_segment
+from scribe_handlers.storage.names import is_namespace
 from scribe_worker import PublicError
 
 
@@ -48,11 +48,14 @@ class Grants:
     def scopes(self) -> list[str]:
         folder = self._root / self._account
         namespaces = [marker.name for marker in folder.glob("namespaces/*")]
-        repositories = [f"{m.parent.name}/{m.name}" for m in folder.glob("repositories/*/*")]
+        repositories = [
+            f"{marker.parent.name}/{marker.name}" for marker in folder.glob("repositories/*/*")
+        ]
         return sorted(scope for scope in namespaces + repositories if scope.isprintable())
 
     def _marker(self, scope: str) -> Path:
-        if is_segment(namespace := scope.removesuffix("/")):
+        namespace = scope.removesuffix("/")
+        if is_namespace(namespace):
             return Path(self._account, "namespaces", namespace)
         if "/" not in scope:
             raise InvalidName(

@@ -15,10 +15,10 @@ from scribe_handlers.access.keys import new_key, private_pem
 from scribe_worker import PublicError
 
 
-def new_credential(account: str, endpoint: str, ca: str, days: int) -> Credential:
+def new_credential(account: str, endpoint: str, ca: str, days: int, namespace: str) -> Credential:
     expires_at = datetime.now(UTC).replace(microsecond=0) + timedelta(days=days)
     key = private_pem(new_key())
-    return Credential(endpoint, ca, account, secrets.token_hex(6), key, expires_at)
+    return Credential(endpoint, ca, account, secrets.token_hex(6), key, expires_at, namespace)
 
 
 async def issue(
@@ -35,7 +35,8 @@ async def issue(
         if output.exists():
             if not output.is_file():
                 raise PublicError(f"{output} is not a regular file: choose another --output")
-            owner = output.stat().st_uid if owner is None else owner
+            if owner is None:
+                owner = output.stat().st_uid
         descriptor, name = tempfile.mkstemp(dir=output.parent, prefix=".credential-")  # Mode 0600.
         draft = Path(name)
         with os.fdopen(descriptor, "wb") as file:

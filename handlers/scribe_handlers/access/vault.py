@@ -16,7 +16,7 @@ import aiohttp
 from yarl import URL
 
 from scribe_handlers.storage import StorageError
-from scribe_handlers.storage.connection import network_failure
+from scribe_handlers.storage.network import network_failure
 
 PKI = "scribe-pki"
 ROLE = "reader"
@@ -33,10 +33,13 @@ class Answer(NamedTuple):
 
 
 class Vault:
-    def __init__(self, endpoint: str, ca: str, server_name: str | None) -> None:
+    def __init__(
+        self, endpoint: str, ca: str, server_name: str | None, namespace: str = ""
+    ) -> None:
         """`ca` is PEM text, or "" for the system's CAs. Raises ValueError if it is neither."""
         self._endpoint = URL(endpoint)
         self._server_name = server_name
+        self._namespace = namespace
         try:
             self._tls = ssl.create_default_context(cadata=ca or None)
         except (ssl.SSLError, TypeError):
@@ -46,6 +49,11 @@ class Vault:
         self, method: str, path: str, body: object = None, *, token: str | None = None
     ) -> Answer:
         """Return a success, or a refusal (400, 403 or 404). Raise `StorageError` for an outage."""
+        headers = {}
+        if token:
+            headers["X-Vault-Token"] = token
+        if self._namespace:  # HCP Vault serves nothing outside one.
+            headers["X-Vault-Namespace"] = self._namespace
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session,
@@ -53,7 +61,7 @@ class Vault:
                     method,
                     self._endpoint / "v1" / path,
                     json=body,
-                    headers={"X-Vault-Token": token} if token else None,
+                    headers=headers,
                     ssl=self._tls,
                     server_hostname=self._server_name,
                     allow_redirects=False,

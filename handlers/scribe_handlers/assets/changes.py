@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from scribe_handlers.storage import LocalRepository, MissingObjects
 
-DECODABLE = "apng avif bmp dds gif icns ico jfif jp2 jpe jpeg jpg pbm pcx pgm png ppm psd qoi tga"
-DECODABLE += " tif tiff webp"
+DECODABLE = (
+    "apng avif bmp dds gif icns ico jfif jp2 jpe jpeg jpg pbm pcx pgm png ppm psd qoi tga tif tiff"
+    " webp"
+)
 _EXTENSIONS = {
     "image": f"{DECODABLE} exr hdr heic heif jxl ktx ktx2 svg xcf",
     "audio": "aac aif aiff flac m4a mid midi mp3 oga ogg opus wav wma",
@@ -44,7 +46,8 @@ class Change(NamedTuple):
 
     @property
     def extension(self) -> str:
-        _, dot, extension = self.path.rpartition("/")[2].rpartition(".")
+        _, _, name = self.path.rpartition("/")
+        _, dot, extension = name.rpartition(".")
         return extension.lower() if dot else ""
 
     @property
@@ -64,19 +67,22 @@ class Difference:
     def after(self, position: int) -> Iterator[tuple[int, Change]]:
         for number, entry in enumerate(_ENTRY.finditer(self._output), 1):
             if number > position:
-                yield number, Change(entry[3], entry[1].decode(), entry[2].decode())
+                mode, oid, path = entry.groups()
+                yield number, Change(path, mode.decode(), oid.decode())
 
 
 async def difference(local: LocalRepository, base: str | None, target: str) -> Difference:
     """With no `base`, every file of `target`. The two need share no history."""
     empty_tree = hashlib.new("sha1" if len(target) == 40 else "sha256", b"tree 0\0").hexdigest()
     options = ("-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
-    return Difference((await local.git("diff-tree", *options, base or empty_tree, target)).stdout)
+    result = await local.git("diff-tree", *options, base or empty_tree, target)
+    return Difference(result.stdout)
 
 
 async def sizes(local: LocalRepository, repo: str, changes: Sequence[Change]) -> dict[str, int]:
     """Each blob's size, by its object ID."""
-    oids = list({c.oid for c in changes if not c.deleted and c.kind != "submodule"})
+    blobs = [change for change in changes if not change.deleted and change.kind != "submodule"]
+    oids = list({blob.oid for blob in blobs})
     if not oids:
         return {}
     request = "".join(f"{oid}\n" for oid in oids).encode()

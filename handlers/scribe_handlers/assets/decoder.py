@@ -16,7 +16,8 @@ _INHERITED = ("PYTHONPATH", "PYTHONHOME", "HOME", "LD_LIBRARY_PATH")
 
 class NoThumbnail(Exception):
     def __init__(self, reason: str, *, crashed: bool = False) -> None:
-        self.reason, self.crashed = reason, crashed
+        self.reason = reason
+        self.crashed = crashed
 
 
 class Decoder:
@@ -48,7 +49,8 @@ class Decoder:
         return reply[1:]
 
     async def aclose(self) -> None:
-        process, self._process = self._process, None
+        process = self._process
+        self._process = None
         if process is not None:
             with suppress(ProcessLookupError):
                 process.kill()
@@ -57,7 +59,9 @@ class Decoder:
     async def _start(self) -> None:
         # It stays in the executor's process group, so whatever kills the executor kills it too.
         self._process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", Path(__file__).with_name("render.py")),
+            sys.executable,
+            "-P",
+            Path(__file__).with_name("render.py"),
             str(self._limits.pixels),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
@@ -76,4 +80,5 @@ class Decoder:
     async def _read(self) -> bytes:
         assert self._process is not None and self._process.stdout is not None
         frames = self._process.stdout
-        return await frames.readexactly(int.from_bytes(await frames.readexactly(4)))
+        header = await frames.readexactly(4)
+        return await frames.readexactly(int.from_bytes(header))

@@ -33,8 +33,11 @@ class _Deriver:
     batch_size = 10
 
     def __init__(self, job: Job[Assets], signal: Signal, decoder: Decoder, max_bytes: int) -> None:
-        self._job, self._repo, self._signal = job, job.payload.repo, signal
-        self._decoder, self._max_bytes = decoder, max_bytes
+        self._job = job
+        self._repo = job.payload.repo
+        self._signal = signal
+        self._decoder = decoder
+        self._max_bytes = max_bytes
         self._thumbnails = Thumbnails(job.realm)
 
     async def identity(self) -> str:
@@ -44,7 +47,7 @@ class _Deriver:
         return not change.deleted and change.kind == "image" and change.extension in _EXTENSIONS
 
     async def apply(self, local: LocalRepository, batch: Sequence[Change], stamp: int) -> None:
-        new = {c.oid: c for c in batch if not self._thumbnails.path(self._repo, c.oid).exists()}
+        new = {change.oid: change for change in batch if not self._has_thumbnail(change)}
         skipped = await state.remembered(shared_client(), self._repo, new)
         images = [change for change in new.values() if change.oid not in skipped]
         known = await sizes(local, self._repo, images)
@@ -52,17 +55,25 @@ class _Deriver:
             self._signal.check()
             try:
                 await self._derive(local, image.oid, known[image.oid])
-            except NoThumbnail as no:
-                await state.remember(
-                    shared_client(), self._repo, Skip(image.oid, image.path, no.reason)
-                )
-                logger.warning("asset_skipped", oid=image.oid, reason=no.reason)
-                self._job.count(crashed=no.crashed, failed=not no.crashed)
+            except NoThumbnail as refusal:
+                await self._skip(image, refusal)
             else:
                 self._job.count(processed=1)
 
     async def finish(self, stamp: int, *, whole: bool) -> bool:
         return True  # A thumbnail belongs to content, which history keeps after its path is gone.
+
+    def _has_thumbnail(self, image: Change) -> bool:
+        return self._thumbnails.path(self._repo, image.oid).exists()
+
+    async def _skip(self, image: Change, refusal: NoThumbnail) -> None:
+        skip = Skip(image.oid, image.path, refusal.reason)
+        await state.remember(shared_client(), self._repo, skip)
+        logger.warning("asset_skipped", oid=image.oid, reason=refusal.reason)
+        if refusal.crashed:
+            self._job.count(crashed=1)
+        else:
+            self._job.count(failed=1)
 
     async def _derive(self, local: LocalRepository, oid: str, size: int) -> None:
         if size > self._max_bytes:

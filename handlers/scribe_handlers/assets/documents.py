@@ -63,19 +63,22 @@ async def open_documents(realm: str) -> AsyncIterator["Documents"]:
 
 class Documents:
     def __init__(self, connection: Connection, alias: str, realm: str) -> None:
-        self._connection, self._alias, self._realm = connection, alias, realm
+        self._connection = connection
+        self._alias = alias
+        self._realm = realm
 
     async def ensure_index(self) -> str:
         """Create the index if it is missing, and return its UUID."""
-        path = f"{self._alias}/_settings/index.uuid?ignore_unavailable=true"
-        if not (found := await self._connection.request("GET", path)):
+        path = f"{self._alias}/_settings/index.uuid"
+        found = await self._connection.request("GET", f"{path}?ignore_unavailable=true")
+        if not found:
             try:
                 layout = {**_LAYOUT, "aliases": {self._alias: {}}}
                 await self._connection.request("PUT", f"{self._alias}-1", layout)
             except OpenSearchError as error:
                 if error.type != "resource_already_exists_exception":
                     raise
-            found = await self._connection.request("GET", path.partition("?")[0])
+            found = await self._connection.request("GET", path)
         return ",".join(sorted(index["settings"]["index"]["uuid"] for index in found.values()))
 
     async def write(
@@ -83,13 +86,33 @@ class Documents:
     ) -> Written:
         lines: list[object] = []
         for change in changes:
-            id = hashlib.sha256(f"{self._realm}\0{repo}\0".encode() + change.raw_path).hexdigest()
-            lines.append({"delete" if change.deleted else "index": _address(id, stamp)})
-            if not change.deleted:
+            id = self._id(repo, change.raw_path)
+            if change.deleted:
+                lines.append({"delete": _address(id, stamp)})
+            else:
                 file = File(repo, change.path, sizes.get(change.oid, 0), change.kind, change.oid)
-                own = {"id": id, "realm": self._realm, "folded": fold(file.path), "stamp": stamp}
-                lines.append(msgspec.structs.asdict(file) | own)
+                lines += self._indexing(id, file, stamp)
         return await self._bulk(lines)
+
+    async def move(self, repo: str, new_name: str, limit: int) -> int:
+        """Give up to `limit` of a repository's documents to `new_name`, and return their number."""
+        await self.refresh()
+        reply = await self._search([{"term": {"repo": repo}}], size=limit)
+        hits = reply["hits"]["hits"]
+        if not hits:
+            return 0
+        lines: list[object] = []
+        for hit in hits:
+            file = msgspec.convert(hit["_source"] | {"repo": new_name}, File)
+            # A path that isn't UTF-8 gets another ID here than a pass gives it. The whole pass
+            # that follows a rename writes it again, and deletes this copy.
+            id = self._id(new_name, file.path.encode())
+            lines += self._indexing(id, file, hit["_source"]["stamp"])
+        copied = await self._bulk(lines)
+        copied.check()
+        deleted = await self.delete([hit["_id"] for hit in hits])
+        deleted.check()
+        return len(hits)
 
     async def delete(self, ids: Sequence[str], stamp: int | None = None) -> Written:
         return await self._bulk([{"delete": _address(id, stamp)} for id in ids])
@@ -127,12 +150,23 @@ class Documents:
         """How many paths contain every word, and the first `limit` of those files."""
         literal = (re.sub(r"[*?\\]", r"\\\g<0>", fold(word)) for word in words)
         filters: list[object] = [{"wildcard": {"folded": f"*{word}*"}} for word in literal]
-        filters += [{"term": {name: x}} for name, x in (("repo", repo), ("kind", kind)) if x]
+        if repo:
+            filters.append({"term": {"repo": repo}})
+        if kind:
+            filters.append({"term": {"kind": kind}})
         reply = await self._search(
             filters, size=limit, sort=["repo", "path"], track_total_hits=True
         )
         files = [msgspec.convert(hit["_source"], File) for hit in reply["hits"]["hits"]]
         return reply["hits"]["total"]["value"], files
+
+    def _id(self, repo: str, raw_path: bytes) -> str:
+        return hashlib.sha256(f"{self._realm}\0{repo}\0".encode() + raw_path).hexdigest()
+
+    def _indexing(self, id: str, file: File, stamp: int) -> list[object]:
+        """The two lines of a bulk request that write one document."""
+        own = {"id": id, "realm": self._realm, "folded": fold(file.path), "stamp": stamp}
+        return [{"index": _address(id, stamp)}, msgspec.structs.asdict(file) | own]
 
     async def _search(self, filters: Sequence[object], **body: object) -> dict[str, Any]:
         query = {"bool": {"filter": [{"term": {"realm": self._realm}}, *filters]}}
@@ -148,11 +182,14 @@ class Documents:
     async def _bulk(self, lines: Sequence[object]) -> Written:
         # Without require_alias, a write would recreate a deleted index with guessed mappings.
         path = f"{self._alias}/_bulk?require_alias=true"
-        changed, errors = 0, []
-        for item in (await self._connection.request_lines(path, lines))["items"]:
+        reply = await self._connection.request_lines(path, lines)
+        changed = 0
+        errors = []
+        for item in reply["items"]:
             [result] = item.values()
             if "error" not in result:
-                changed += result["result"] != "not_found"
+                if result["result"] != "not_found":
+                    changed += 1
             elif result["status"] != 409:  # A conflict means that a later pass got there first.
                 errors.append(refusal("a document of a bulk write", result["status"], result))
         return Written(changed, errors)

@@ -63,16 +63,19 @@ async def follow(
     async with opener() as destination:
         now = round(job.now.timestamp() * 1e6)
         progress = plan(stored, await destination.identity(), head, now)
-        if progress is not stored:
+        if progress is not stored or progress.incarnation != refs.incarnation:
+            progress.incarnation = refs.incarnation
             # Before any write: a pass that was begun and forgotten would leave strays behind.
             await checkpoint.save(progress)
         try:
             await _advance(repo, progress, checkpoint, destination, signal)
         except MissingObjects:
-            if (failed := progress.current) and failed.base is None and failed.target == head:
+            failed = progress.current
+            if failed and failed.base is None and failed.target == head:
                 raise
             # A force push was pruned, or the repository was replaced: there is no difference.
-            progress.stamp, progress.current = max(now, progress.stamp + 1), Pass(None, head)
+            progress.stamp = max(now, progress.stamp + 1)
+            progress.current = Pass(None, head)
             await checkpoint.save(progress)
     if progress.current or progress.commit != head:
         return Next(delay=0)
@@ -86,21 +89,27 @@ async def _advance(
     destination: Destination,
     signal: Signal,
 ) -> None:
-    if (current := progress.current) is None:
+    current = progress.current
+    if current is None:
         return
     if current.target is not None and current.position != current.total:
-        commits = filter(None, (current.base, current.target))
+        commits = [commit for commit in (current.base, current.target) if commit]
         async with configured_storage().objects(repo, commits) as local:
             changes = await difference(local, current.base, current.target)
             current.total = len(changes)
-            wanted = (x for x in changes.after(current.position) if destination.wants(x[1]))
+            wanted = (
+                (position, change)
+                for position, change in changes.after(current.position)
+                if destination.wants(change)
+            )
             deadline = time.monotonic() + SECONDS_PER_RUN
             for _ in range(BATCHES_PER_RUN):
                 signal.check()
-                if batch := list(islice(wanted, destination.batch_size)):
-                    await destination.apply(local, [change for _, change in batch], progress.stamp)
+                batch = dict(islice(wanted, destination.batch_size))
+                if batch:
+                    await destination.apply(local, list(batch.values()), progress.stamp)
                 full = len(batch) == destination.batch_size
-                current.position = batch[-1][0] if full else current.total
+                current.position = max(batch) if full else current.total
                 await checkpoint.save(progress)
                 if current.position == current.total or time.monotonic() > deadline:
                     break
@@ -108,5 +117,6 @@ async def _advance(
             return
     signal.check()
     if await destination.finish(progress.stamp, whole=current.base is None):
-        progress.commit, progress.current = current.target, None
+        progress.commit = current.target
+        progress.current = None
         await checkpoint.save(progress)

@@ -26,7 +26,9 @@ class _Indexer:
     batch_size = 500
 
     def __init__(self, job: Job[Assets], documents: Documents) -> None:
-        self._job, self._repo, self._documents = job, job.payload.repo, documents
+        self._job = job
+        self._repo = job.payload.repo
+        self._documents = documents
 
     async def identity(self) -> str:
         return await self._documents.ensure_index()
@@ -45,7 +47,8 @@ class _Indexer:
             await self._documents.refresh()
             return True
         # A pass over every file has stamped all that still exist.
-        if strays := await self._documents.ids(self._repo, _STRAYS_PER_RUN, older_than=stamp):
+        strays = await self._documents.ids(self._repo, _STRAYS_PER_RUN, older_than=stamp)
+        if strays:
             written = await self._documents.delete(strays, stamp)
             self._job.count(processed=written.changed, failed=len(written.errors))
             written.check()

@@ -1,7 +1,6 @@
 """OpenSearch's REST API. It needs no extra, so any worker can count and purge documents."""
 
 import base64
-import errno
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -25,8 +24,11 @@ class OpenSearchError(PublicError):
 def refusal(what: str, status: int, reply: Any) -> OpenSearchError:
     error = reply.get("error") if isinstance(reply, dict) else None
     type = str(error.get("type")) if isinstance(error, dict) else ""
-    type = type if re.fullmatch(r"[a-z_]{1,64}", type) else ""
-    message = f"OpenSearch answered {status}{f' ({type})' if type else ''} for {what}"
+    if re.fullmatch(r"[a-z_]{1,64}", type):
+        message = f"OpenSearch answered {status} ({type}) for {what}"
+    else:
+        type = ""
+        message = f"OpenSearch answered {status} for {what}"
     if status == 401:
         message += ": check OPENSEARCH_USER and OPENSEARCH_PASSWORD_FILE"
     return OpenSearchError(message, code=status, type=type)
@@ -63,6 +65,8 @@ class Connection:
     async def _send(self, method: str, path: str, data: bytes | None, type: str) -> dict[str, Any]:
         import aiohttp
 
+        from scribe_handlers.storage.network import UNTRUSTED, failure_code
+
         try:
             async with self._session.request(
                 method,
@@ -71,25 +75,21 @@ class Connection:
                 headers={"Content-Type": type},
                 allow_redirects=False,
             ) as response:
-                status, text = response.status, await response.read()
-        except aiohttp.ClientConnectorCertificateError:
-            raise OpenSearchError(
-                f"The certificate of {self._url} is not trusted for that name:"
-                " check OPENSEARCH_URL and OPENSEARCH_CA_FILE",
-                code="tls_verification_failed",
-            ) from None
+                status = response.status
+                text = await response.read()
         except (aiohttp.ClientError, OSError) as error:
-            code = errno.errorcode.get(getattr(error, "errno", None) or 0, "ECONNRESET")
-            if isinstance(error, TimeoutError):
-                code = "ETIMEDOUT"
-            elif isinstance(error, aiohttp.ClientSSLError):
-                code = "tls_failed"
-            elif isinstance(error, aiohttp.ClientConnectorDNSError):
-                code = "ENOTFOUND"
-            raise OpenSearchError(
-                f"Can't reach OpenSearch at {self._url} ({code}): start it, or set OPENSEARCH_URL",
-                code=code,
-            ) from None
+            code = failure_code(error)
+            if code == UNTRUSTED:
+                message = (
+                    f"The certificate of {self._url} is not trusted for that name:"
+                    " check OPENSEARCH_URL and OPENSEARCH_CA_FILE"
+                )
+            else:
+                message = (
+                    f"Can't reach OpenSearch at {self._url} ({code}):"
+                    " start it, or set OPENSEARCH_URL"
+                )
+            raise OpenSearchError(message, code=code) from None
         try:
             reply = msgspec.json.decode(text)
         except msgspec.DecodeError:

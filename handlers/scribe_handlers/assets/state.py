@@ -7,7 +7,8 @@ import msgspec
 from scribe_handlers.checkpoint import Checkpoint
 from scribe_worker import Client, Wake
 
-INDEX, DERIVE = "assets.index", "assets.derive"
+INDEX = "assets.index"
+DERIVE = "assets.derive"
 QUEUES = {INDEX: "assets-index", DERIVE: "assets-derive"}
 
 _MIGRATIONS = [
@@ -15,6 +16,21 @@ _MIGRATIONS = [
     DEFINE TABLE asset_skip SCHEMALESS PERMISSIONS NONE;"""
 ]
 _SKIPS = 'type::record("asset_skip", $prefix..array::append($prefix, ..))'
+_MOVE_SKIPS = f"""LET $rows = SELECT * FROM {_SKIPS} LIMIT $limit;
+FOR $row IN $rows {{
+    UPSERT type::record("asset_skip", array::append($new, $row.oid))
+    CONTENT object::remove($row, "id") RETURN NONE;
+    DELETE $row.id;
+}};
+count($rows)"""
+_FORGET = """DELETE $types.map(
+    |$type| type::record("asset_state", array::append($prefix, $type.name))
+);"""
+# A row keeps the queue of the wake that created it, and `jobs wake` may have named another.
+_REQUEUE = """FOR $type IN $types {
+    UPDATE type::record("background_job", [$prefix[0], $type.name, $prefix[1]])
+    SET queue = $type.queue WHERE queue != $type.queue RETURN NONE;
+};"""
 
 
 class Assets(msgspec.Struct):
@@ -40,6 +56,8 @@ class Progress(msgspec.Struct):
     commit: str | None = None
     """What the last finished pass reached."""
     current: Pass | None = None
+    incarnation: str = ""
+    """The repository's marker, by which it can be found again after a rename."""
 
 
 class Skip(msgspec.Struct):
@@ -58,17 +76,45 @@ def checkpoint(jobs: Client, repo: str, type: str) -> Checkpoint[Progress]:
     return Checkpoint(jobs, "asset_state", [repo, type], Progress)
 
 
+def wake(type: str, repo: str) -> Wake:
+    return Wake(type, repo, Assets(repo), queue=QUEUES[type])
+
+
 async def enable(jobs: Client, repo: str, types: Sequence[str], *, rebuild: bool = False) -> None:
     """Wake a repository's jobs. A rebuild first forgets their progress and what they skipped."""
-    wakes = [Wake(type, repo, Assets(repo), queue=QUEUES[type]) for type in types]
-    if not rebuild:
-        await jobs.wake_many(wakes)
-        return
     await install(jobs)
-    sql = 'DELETE $types.map(|$type| type::record("asset_state", array::append($prefix, $type)));'
-    if DERIVE in types:
+    sql = _REQUEUE
+    if rebuild:
+        sql += _FORGET
+    if rebuild and DERIVE in types:
         sql += f"DELETE {_SKIPS};"
-    await jobs.transaction(sql, {"prefix": [jobs.realm, repo], "types": list(types)}, wakes=wakes)
+    await _wake_with(jobs, repo, types, sql)
+
+
+async def start_over(jobs: Client, repo: str, types: Sequence[str]) -> None:
+    """Have these jobs go over every file again, remembering what they skipped."""
+    await _wake_with(jobs, repo, types, _FORGET)
+
+
+async def _wake_with(jobs: Client, repo: str, types: Sequence[str], sql: str) -> None:
+    variables = {
+        "prefix": [jobs.realm, repo],
+        "types": [{"name": type, "queue": QUEUES[type]} for type in types],
+    }
+    await jobs.transaction(sql, variables, wakes=[wake(type, repo) for type in types])
+
+
+async def incarnations(jobs: Client, repo: str) -> set[str]:
+    """The markers that the repository had when each job last read it."""
+    await install(jobs)
+    stored = [await checkpoint(jobs, repo, type).load() for type in QUEUES]
+    return {progress.incarnation for progress in stored if progress and progress.incarnation}
+
+
+async def move_skips(jobs: Client, repo: str, new_name: str, limit: int) -> int:
+    variables = {"prefix": [jobs.realm, repo], "new": [jobs.realm, new_name], "limit": limit}
+    *_, moved = await jobs.transaction(_MOVE_SKIPS, variables)
+    return int(moved)
 
 
 async def remember(jobs: Client, repo: str, skip: Skip) -> None:

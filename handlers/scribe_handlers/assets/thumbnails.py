@@ -36,13 +36,16 @@ class Thumbnails:
 
     def shards(self, after: Sequence[str] = ()) -> Iterator[tuple[str, str, str]]:
         """Each (namespace, name, shard) folder that sorts after the one given."""
+        last = list(after)
         for namespace in _folders(self._root):
-            if [namespace] >= list(after[:1]):
-                for name in _folders(self._root / namespace):
-                    if [namespace, name] >= list(after[:2]):
-                        for shard in _folders(self._root / namespace / name):
-                            if [namespace, name, shard] > list(after):
-                                yield namespace, name, shard
+            if [namespace] < last[:1]:
+                continue
+            for name in _folders(self._root / namespace):
+                if [namespace, name] < last[:2]:
+                    continue
+                for shard in _folders(self._root / namespace / name):
+                    if [namespace, name, shard] > last:
+                        yield namespace, name, shard
 
     def count(self, shard: Sequence[str]) -> int:
         return len(_entries(self._root.joinpath(*shard), folders=False))
@@ -57,16 +60,26 @@ class Thumbnails:
                 yield from (f"{shard}/{name}" for name in names if [shard, name] > last)
 
     def remove(self, repo: str, files: Sequence[str]) -> int:
-        folder, removed = self._root / check_repository(repo), 0
+        folder = self._root / check_repository(repo)
+        removed = 0
         with self._explained():
             for file in files:
                 with suppress(FileNotFoundError):
                     (folder / file).unlink()
                     removed += 1
-        for emptied in (*(folder / shard for shard in _folders(folder)), folder):
-            with suppress(OSError):
-                emptied.rmdir()
+        _remove_empty_folders(folder)
         return removed
+
+    def move(self, repo: str, new_name: str, files: Sequence[str]) -> None:
+        """A file is named by its content, so one that it replaces was the same picture."""
+        source = self._root / check_repository(repo)
+        target = self._root / check_repository(new_name)
+        with self._explained():
+            for file in files:
+                (target / file).parent.mkdir(parents=True, exist_ok=True)
+                with suppress(FileNotFoundError):
+                    (source / file).replace(target / file)
+        _remove_empty_folders(source)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -95,6 +108,13 @@ def _write(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def _remove_empty_folders(repository: Path) -> None:
+    shards = [repository / shard for shard in _folders(repository)]
+    for folder in (*shards, repository):
+        with suppress(OSError):
+            folder.rmdir()
+
+
 def _folders(parent: Path) -> list[str]:
     return _entries(parent, folders=True)
 
@@ -102,6 +122,8 @@ def _folders(parent: Path) -> list[str]:
 def _entries(parent: Path, *, folders: bool) -> list[str]:
     try:
         with os.scandir(parent) as listing:
-            return sorted(e.name for e in listing if e.is_dir(follow_symlinks=False) == folders)
+            return sorted(
+                entry.name for entry in listing if entry.is_dir(follow_symlinks=False) == folders
+            )
     except FileNotFoundError:
         return []

@@ -2,14 +2,16 @@
 
 import io
 import sys
+from typing import NoReturn
 
 import click
+from loguru import logger
 
 from scribe_handlers.cli.access import access
 from scribe_handlers.cli.assets import assets
-from scribe_handlers.cli.incarnation import incarnation
-from scribe_handlers.cli.maintenance import leftovers, purge
+from scribe_handlers.cli.maintenance import leftovers, purge, rename
 from scribe_handlers.cli.proposals import proposals
+from scribe_handlers.cli.repository import incarnation, pushed
 from scribe_worker import PublicError, printable
 
 
@@ -25,24 +27,32 @@ admin.add_command(proposals)
 admin.add_command(assets)
 admin.add_command(leftovers)
 admin.add_command(purge)
+admin.add_command(pushed)
+admin.add_command(rename)
 
 
 def main() -> None:
     """An error becomes one line, and never a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may not fit the locale's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+    logger.disable("")  # The code that the worker shares logs events, which are not for people.
     try:
         sys.exit(admin.main(prog_name="scribe-admin", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(2)
     except click.ClickException as error:
-        message, code = error.format_message(), error.exit_code
+        _fail(error.format_message(), error.exit_code)
     except click.Abort:
-        message, code = "Stopped.", 1
+        _fail("Stopped.")
     except PublicError as error:
-        message, code = str(error), 1
+        _fail(str(error))
     except Exception as error:  # Its text may quote a secret.
-        message, code = f"Stopped by {type(error).__name__}.", 1
+        _fail(f"Stopped by {type(error).__name__}.")
+    finally:
+        logger.enable("")
+
+
+def _fail(message: str, code: int = 1) -> NoReturn:
     print(f"scribe-admin: {printable(message)}", file=sys.stderr)
     sys.exit(code)

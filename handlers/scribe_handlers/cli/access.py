@@ -1,24 +1,28 @@
 """`scribe-admin access`: the service account, its credentials and its grants."""
 
 import asyncio
-import json
 import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from scribe_handlers.access.credential import MAX_DAYS, NAME, is_https_url
+from scribe_handlers.access.credential import MAX_DAYS, NAME, VAULT_NAMESPACE
 from scribe_handlers.access.grants import Grants
 from scribe_handlers.settings import host_name
-from scribe_worker import ConfigError
+from scribe_worker import ConfigError, read_secret
+from scribe_worker._kit import parse
+from scribe_worker._kit.output import json_option, print_json, say
 
 if TYPE_CHECKING:
     from scribe_handlers.access.accounts import Accounts
+    from scribe_handlers.access.credential import Credential
+    from scribe_handlers.access.vault import Vault
 
 _PATH = click.Path(path_type=Path)
 
@@ -29,6 +33,7 @@ class _Options:
     ca_file: Path | None
     token_file: Path | None
     grants_dir: Path
+    namespace: str
 
     def endpoint(self) -> str:
         return _https(self.auth_server or "", "SCRIBE_AUTH_SERVER or --auth-server")
@@ -42,26 +47,47 @@ class _Options:
             return "\n".join([*found, ""])
         raise ConfigError(f"SCRIBE_AUTH_CA_FILE ({self.ca_file}) must hold a PEM certificate")
 
-    def accounts(self) -> "Accounts":
-        from scribe_handlers.access.accounts import Accounts
+    def vault(self) -> "Vault":
         from scribe_handlers.access.vault import Vault
 
+        if not VAULT_NAMESPACE.match(self.namespace):
+            raise ConfigError("VAULT_NAMESPACE must be a namespace's path, such as admin/team")
         endpoint = self.endpoint()
-        token = os.environ.get("VAULT_TOKEN", "")
-        if self.token_file:
-            token = _read(self.token_file, "--token-file")
-        if not re.fullmatch(r"[!-~]+", token := token.strip()):
-            raise ConfigError("Give a Vault administrator's token in VAULT_TOKEN or --token-file")
-        server_name = host_name(os.environ, "SCRIBE_AUTH_TLS_SERVER_NAME")
+        server_name = host_name("SCRIBE_AUTH_TLS_SERVER_NAME")
         try:
-            return Accounts(Vault(endpoint, self.ca(), server_name), token)
+            return Vault(endpoint, self.ca(), server_name, self.namespace)
         except ValueError:
             raise ConfigError(f"SCRIBE_AUTH_CA_FILE ({self.ca_file}) is not valid PEM") from None
 
+    def token(self) -> str:
+        if self.token_file:
+            token = read_secret(self.token_file, "--token-file").strip()
+        else:
+            token = os.environ.get("VAULT_TOKEN", "").strip()
+        if not re.fullmatch(r"[!-~]+", token):
+            raise ConfigError("Give a Vault administrator's token in VAULT_TOKEN or --token-file")
+        return token
 
-def _https(url: str, setting: str) -> str:
-    if not is_https_url(url := url.strip()):
-        raise ConfigError(f"Set {setting} to Vault's address, such as https://vault.internal:8200")
+    def accounts(self) -> "Accounts":
+        from scribe_handlers.access.accounts import Accounts
+
+        return Accounts(self.vault(), self.token())
+
+    def new_credential(self, account: str, days: int, endpoint: str | None) -> "Credential":
+        from scribe_handlers.access.issuing import new_credential
+
+        endpoint = _https(endpoint, "--endpoint") if endpoint else self.endpoint()
+        return new_credential(account, endpoint, self.ca(), days, self.namespace)
+
+
+def _https(given: str, setting: str) -> str:
+    url = given.strip()
+    try:
+        parse.url(url, "https")
+    except ValueError:
+        raise ConfigError(
+            f"Set {setting} to Vault's address, such as https://vault.internal:8200"
+        ) from None
     return url
 
 
@@ -86,6 +112,22 @@ def _setting(flag: str, variable: str, **details: Any) -> Callable[[Any], Any]:
 
 
 _account = click.argument("account", callback=_name)
+_days = click.option(
+    "--days",
+    type=click.IntRange(1, MAX_DAYS),
+    default=MAX_DAYS,
+    show_default=True,
+    help="How long the credential lasts.",
+)
+_owner = click.option(
+    "--owner",
+    type=click.IntRange(0, 2**32 - 2),
+    metavar="UID",
+    help="Who will own the file. A replaced file keeps its owner otherwise.",
+)
+_endpoint = click.option(
+    "--endpoint", metavar="URL", help="Where workers reach Vault, if not where you do."
+)
 
 
 @click.group()
@@ -100,6 +142,7 @@ _account = click.argument("account", callback=_name)
     show_default=True,
     help="The folder of grants that nginx reads.",
 )
+@_setting("--namespace", "VAULT_NAMESPACE", default="", help="For HCP Vault or Vault Enterprise.")
 @click.pass_context
 def access(context: click.Context, /, **options: Any) -> None:
     """Manage the service account that reads private repositories."""
@@ -120,11 +163,28 @@ def account_group() -> None:
     show_default=True,
     help="How long an access certificate lasts, and so how long a revocation can take.",
 )
+@click.option("--output", type=_PATH, help="Also issue a credential, into this file.")
+@_days
+@_owner
+@_endpoint
 @click.pass_obj
-def create_account(options: _Options, account: str, certificate_seconds: int) -> None:
-    """Create ACCOUNT, or enable it again."""
+def create_account(
+    options: _Options,
+    account: str,
+    certificate_seconds: int,
+    output: Path | None,
+    days: int,
+    owner: int | None,
+    endpoint: str | None,
+) -> None:
+    """Create ACCOUNT, or enable it again. With --output, issue its credential too."""
+    if output is None and (owner is not None or endpoint or days != MAX_DAYS):
+        raise click.UsageError("--days, --owner and --endpoint are for a credential: add --output.")
+    credential = options.new_credential(account, days, endpoint)  # A bad option changes nothing.
     asyncio.run(options.accounts().create(account, certificate_seconds))
-    click.echo(f"Account {account} is enabled.")
+    say(f"Account {account} is enabled.")
+    if output:
+        _issue(options, credential, output, owner)
 
 
 @account_group.command("disable")
@@ -139,8 +199,16 @@ def disable_account(options: _Options, account: str) -> None:
 @access.command()
 @click.pass_obj
 def ca(options: _Options) -> None:
-    """Print the CA of access certificates, for nginx to trust."""
-    click.echo(asyncio.run(options.accounts().ca()))
+    """Print the CA of access certificates, for nginx to trust. Needs no token."""
+    from scribe_handlers.access.accounts import access_ca
+
+    click.echo(asyncio.run(access_ca(options.vault())))
+
+
+@access.command()
+def nginx() -> None:
+    """Print the nginx site that serves repositories to the account."""
+    click.echo(files("scribe_handlers.access").joinpath("scribe-git.conf").read_text(), nl=False)
 
 
 @access.group()
@@ -151,14 +219,9 @@ def credentials() -> None:
 @credentials.command("create")
 @_account
 @click.option("--output", type=_PATH, required=True, help="The file to write or replace.")
-@click.option("--days", type=click.IntRange(1, MAX_DAYS), default=MAX_DAYS, show_default=True)
-@click.option(
-    "--owner",
-    type=click.IntRange(0, 2**32 - 2),
-    metavar="UID",
-    help="Who will own the file. A replaced file keeps its owner otherwise.",
-)
-@click.option("--endpoint", metavar="URL", help="Where workers reach Vault, if not where you do.")
+@_days
+@_owner
+@_endpoint
 @click.pass_obj
 def create_credential(
     options: _Options,
@@ -169,12 +232,14 @@ def create_credential(
     endpoint: str | None,
 ) -> None:
     """Issue a credential for ACCOUNT. Its earlier ones stay valid until you revoke them."""
-    from scribe_handlers.access.issuing import issue, new_credential
+    _issue(options, options.new_credential(account, days, endpoint), output, owner)
 
-    endpoint = _https(endpoint, "--endpoint") if endpoint else options.endpoint()
-    credential = new_credential(account, endpoint, options.ca(), days)
+
+def _issue(options: _Options, credential: "Credential", output: Path, owner: int | None) -> None:
+    from scribe_handlers.access.issuing import issue
+
     asyncio.run(issue(options.accounts(), credential, output, owner))
-    click.echo(
+    say(
         f"Wrote credential {credential.id} to {output}."
         f" It expires on {credential.expires_at:%Y-%m-%d}."
     )
@@ -182,16 +247,14 @@ def create_credential(
 
 @credentials.command("list")
 @_account
-@click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
+@json_option
 @click.pass_obj
 def list_credentials(options: _Options, account: str, as_json: bool) -> None:
     """List the credentials of ACCOUNT that have not been revoked."""
     held = asyncio.run(options.accounts().credentials(account))
     for credential_id, expiry in sorted(held.items(), key=lambda item: str(item[1])):
         if as_json:
-            click.echo(
-                json.dumps({"id": credential_id, "expiresAt": expiry and expiry.isoformat()})
-            )
+            print_json({"id": credential_id, "expiresAt": expiry.isoformat() if expiry else None})
         elif expiry is None:
             click.echo(f"{credential_id}  expiry unknown")
         else:

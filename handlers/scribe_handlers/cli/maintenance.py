@@ -1,24 +1,21 @@
-"""`scribe-admin leftovers` and `purge`. They only wake the jobs and read their payloads."""
+"""`scribe-admin leftovers`, `purge` and `rename`. They start a job and print its report."""
 
-import asyncio
 import shlex
-import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
 import click
-import msgspec
 
-from scribe_handlers.cli.session import failure_of
-from scribe_handlers.maintenance.model import LEFTOVERS, PURGE, SCAN_KEY, Purge, Report
+from scribe_handlers.api import Admin, Leftover, Operation, Rename
+from scribe_handlers.cli.session import with_admin
+from scribe_handlers.maintenance.model import Purge, Report
 from scribe_handlers.storage import check_repository
-from scribe_worker import Client, JobRecord, connect
 from scribe_worker._kit.output import json_option, print_json, print_table, say
 
-T = TypeVar("T", Report, Purge)
+T = TypeVar("T", Report, Purge, Rename)
 
-_POLL_SECONDS = 0.2
 _wait = click.option("--wait", is_flag=True, help="Show progress, and then the report.")
+_yes = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
 _last = click.option("--last", is_flag=True, help="Start nothing: read the one that was started.")
 
 
@@ -27,12 +24,8 @@ _last = click.option("--last", is_flag=True, help="Start nothing: read the one t
 @_last
 @json_option
 def leftovers(wait: bool, last: bool, as_json: bool) -> None:
-    """Scan for data about repositories that are gone. Nothing is removed."""
-
-    async def start(jobs: Client) -> None:
-        await jobs.wake(LEFTOVERS, SCAN_KEY, payload={"request": uuid.uuid4().hex})
-
-    report = _drive(LEFTOVERS, SCAN_KEY, Report, None if last else start, wait, _scanning)
+    """Scan for data about repositories that are gone or renamed. Nothing is removed."""
+    report = _drive(Admin.scan, Admin.last_scan, _scanning, wait=wait, last=last)
     if as_json:
         print_json(report or Report())
     elif report is None:
@@ -45,26 +38,28 @@ def leftovers(wait: bool, last: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("repo")
-@click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
+@click.option("--force", is_flag=True, help="Take your word that an unverified REPO is deleted.")
+@_yes
 @_wait
 @_last
 @json_option
-def purge(repo: str, yes: bool, wait: bool, last: bool, as_json: bool) -> None:
+def purge(repo: str, force: bool, yes: bool, wait: bool, last: bool, as_json: bool) -> None:
     """Remove all that is kept about REPO, once the worker has proved that it is gone."""
     check_repository(repo)
     if not (yes or last):
         question = f"Remove the jobs, history, proposals and assets of {repo} for good?"
+        if force:
+            question = f"The worker won't prove that it is deleted. {question}"
         click.confirm(question, abort=True, err=True)
-
-    async def start(jobs: Client) -> None:
-        # A purge that is under way keeps its payload, and with it its counts.
-        job = await jobs.get(PURGE, repo)
-        running = job and job.payload.get("outcome") == "running"
-        await jobs.wake(PURGE, repo, payload=None if running else Purge(repo))
-
-    report = _drive(PURGE, repo, Purge, None if last else start, wait, _purging)
+    report = _drive(
+        lambda admin: admin.purge(repo, force=force),
+        lambda admin: admin.last_purge(repo),
+        _purging,
+        wait=wait,
+        last=last,
+    )
     if as_json:
-        print_json(report or Purge(repo))
+        print_json(report or Purge(repo, force=force))
     elif report is None:
         follow = shlex.join(["scribe-admin", "purge", repo, "--last", "--wait"])
         say(f"Purge requested. Follow it with: {follow}")
@@ -72,51 +67,81 @@ def purge(repo: str, yes: bool, wait: bool, last: bool, as_json: bool) -> None:
         say(_purging(report))
     else:
         _print_purge(report)
-    if report and report.outcome in ("present", "unverified"):
-        why = report.reason or "it exists"
-        rest = "nothing more" if report.removed else "nothing"
-        raise click.ClickException(f"{repo} is not proved gone, so {rest} was removed: {why}")
+    if report and report.outcome not in ("running", "purged"):
+        raise click.ClickException(_why_not_purged(report))
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@click.option("--force", is_flag=True, help="Take your word that OLD's data belongs to NEW.")
+@click.option("--renumber", is_flag=True, help="Give a proposal a new number if NEW uses its own.")
+@_wait
+@_last
+@json_option
+def rename(
+    old: str, new: str, force: bool, renumber: bool, wait: bool, last: bool, as_json: bool
+) -> None:
+    """Move all that is kept about OLD to NEW, once the host has renamed the repository."""
+    report = _drive(
+        lambda admin: admin.rename(old, new, force=force, renumber=renumber),
+        lambda admin: admin.last_rename(old),
+        _renaming,
+        wait=wait,
+        last=last,
+    )
+    if as_json:
+        print_json(report or Rename(old, new, force, renumber))
+    elif report is None:
+        follow = shlex.join(["scribe-admin", "rename", old, new, "--last", "--wait"])
+        say(f"Rename requested. Follow it with: {follow}")
+    elif report.outcome == "running":
+        say(_renaming(report))
+    else:
+        _print_rename(report)
+    if report and report.outcome == "refused":
+        rest = "Nothing more" if report.moved else "Nothing"
+        raise click.ClickException(f"{rest} was moved. {report.reason}")
 
 
 def _drive(
-    type: str,
-    key: str,
-    shape: type[T],
-    start: Callable[[Client], Awaitable[None]] | None,
-    wait: bool,
+    start: Callable[[Admin], Awaitable[Operation[T]]],
+    find: Callable[[Admin], Operation[T]],
     progress: Callable[[T], str],
+    *,
+    wait: bool,
+    last: bool,
 ) -> T | None:
-    """Start the job if asked to, and return its payload unless it was only started."""
+    """Start the job, or find the last one. Returns its report unless it was only started."""
 
-    async def work() -> T | None:
-        async with connect() as jobs:
-            # A wake leaves earlier failures on the row; only a further one is news.
-            earlier = await jobs.get(type, key)
-            attempts = earlier.attempts if earlier and start else 0
-            if start:
-                await start(jobs)
-                if not wait:
-                    return None
-            shown = None
-            while job := await jobs.get(type, key):
-                attempts = min(attempts, job.attempts)
-                payload = msgspec.convert(job.payload, shape)
-                if job.parked:
-                    return payload
-                if job.attempts > attempts:
-                    raise _failing(job)
-                if not wait:
-                    return payload
-                if (line := progress(payload)) != shown:
-                    say(shown := line, err=True)
-                await asyncio.sleep(_POLL_SECONDS)
-            raise click.ClickException(f"There is no {type} job to read; start one without --last.")
+    async def work(admin: Admin) -> T | None:
+        operation = find(admin) if last else await start(admin)
+        if not wait:
+            return await operation.read() if last else None
+        shown = None
+        async for report in operation.follow():
+            line = progress(report)
+            if report.finished_at is None and line != shown:
+                say(line, err=True)
+                shown = line
+        return report
 
-    return asyncio.run(work())
+    return with_admin(work)
 
 
-def _failing(job: JobRecord) -> click.ClickException:
-    return click.ClickException(f"{job.type} failed, and will retry: {failure_of(job)}")
+def _why_not_purged(report: Purge) -> str:
+    repo = report.target
+    rest = "nothing more" if report.removed else "nothing"
+    if report.outcome == "renamed":
+        return f"{repo} was renamed, so {rest} was removed: run {_move(repo, report.renamed_to)}"
+    refusal = f"{repo} is not proved gone, so {rest} was removed"
+    if report.outcome == "present":
+        return f"{refusal}: it exists"
+    return f"{refusal}: {report.reason}. If you know that it is deleted, add --force"
+
+
+def _move(old: str, new: str) -> str:
+    return shlex.join(["scribe-admin", "rename", old, new])
 
 
 def _scanning(report: Report) -> str:
@@ -136,6 +161,12 @@ def _purging(report: Purge) -> str:
     return "Waiting for a worker to purge."
 
 
+def _renaming(report: Rename) -> str:
+    if report.moved:
+        return f"Renaming: {sum(report.moved.values())} items moved so far."
+    return "Waiting for a worker to rename."
+
+
 def _print_report(report: Report) -> None:
     say(f"Scanned at {report.finished_at:%Y-%m-%d %H:%M:%S} UTC.")
     say(f"Repositories in the directory: {report.repositories}")
@@ -145,17 +176,32 @@ def _print_report(report: Report) -> None:
     _print_stores(">ITEMS", report.stores, report.skipped)
     click.echo()
     if report.leftovers:
-        rows = (
-            (x.repo, x.state, ", ".join(f"{n} {store}" for store, n in x.counts.items()), x.reason)
-            for x in report.leftovers
-        )
-        print_table(("REPOSITORY", "STATE", "KEPT", "WHY" if report.unverified else ""), rows)
+        why = "WHY" if report.unverified or report.renamed else ""
+        print_table(("REPOSITORY", "STATE", "KEPT", why), map(_leftover_row, report.leftovers))
         click.echo()
-    say(f"Leftovers: {report.gone} gone, {report.unverified} unverified.")
+    say(f"Leftovers: {report.gone} gone, {report.renamed} renamed, {report.unverified} unverified.")
     if report.truncated:
         say(f"The report was cut to fit, and names {len(report.leftovers)}. Purge, and scan again.")
     if report.gone:
         say(f"To remove one: {shlex.join(['scribe-admin', 'purge', report.leftovers[0].repo])}")
+    for leftover in report.leftovers:
+        if leftover.state == "renamed":
+            say(f"To follow a rename: {_move(leftover.repo, leftover.renamed_to)}")
+
+
+def _leftover_row(leftover: Leftover) -> tuple[str, ...]:
+    kept = ", ".join(f"{count} {store}" for store, count in leftover.counts.items())
+    why = f"It is now {leftover.renamed_to}" if leftover.renamed_to else leftover.reason
+    return leftover.repo, leftover.state, kept, why
+
+
+def _print_rename(report: Rename) -> None:
+    if report.outcome == "renamed":
+        say(f"Moved {report.target} to {report.to}. Items moved: {sum(report.moved.values())}")
+    if report.outcome == "renamed" or report.moved:
+        _print_stores(">MOVED", report.moved, report.skipped)
+    for old, new in report.renumbered:
+        say(f"Proposal {old} is now {new}.")
 
 
 def _print_purge(report: Purge) -> None:

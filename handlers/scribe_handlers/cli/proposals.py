@@ -1,29 +1,31 @@
 """`scribe-admin proposals`: open, change and read proposals."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar, get_args
+from collections.abc import Sequence
+from typing import Any, get_args
 
 import click
 import msgspec
 
-from scribe_handlers.proposals import changes
-from scribe_handlers.proposals.model import ACTIVE, JOB_TYPE, Proposal, State, Tracked
-from scribe_handlers.proposals.store import ProposalStore
-from scribe_handlers.settings import StorageSettings
-from scribe_handlers.storage import check_repository
-from scribe_handlers.wiring import configured_storage
-from scribe_worker import Client, connect
+from scribe_handlers.api import Admin, FeedEvent, NoSuchProposal
+from scribe_handlers.cli.session import with_admin
+from scribe_handlers.proposals.model import (
+    ACTIVE,
+    JOB_TYPE,
+    MAX_NUMBER,
+    Action,
+    Proposal,
+    State,
+)
+from scribe_worker import Client
 from scribe_worker._kit.output import json_option, print_json, print_table, say
 
-T = TypeVar("T")
-
-_COUNT = click.IntRange(1, 2**53)
+_PAGE = 500
+_COUNT = click.IntRange(1, MAX_NUMBER)
 _number = click.argument("number", type=_COUNT)
 _if_version = click.option(
     "--if-version", type=_COUNT, metavar="N", help="Refuse unless it is still at this version."
 )
-_STATE_CHANGES = {
+_STATE_CHANGES: dict[Action, str] = {
     "draft": "Turn an open proposal into a draft.",
     "ready": "Turn a draft into an open proposal.",
     "close": "Close a proposal, which pins its comparison.",
@@ -32,18 +34,6 @@ _STATE_CHANGES = {
     "merging": "Record that a merge has begun elsewhere. Merges nothing.",
     "merged": "Record that a proposal was merged elsewhere. This is final.",
 }
-
-
-def with_client(work: Callable[[Client], Awaitable[T]]) -> T:
-    async def main() -> T:
-        try:
-            async with connect() as jobs:
-                return await work(jobs)
-        finally:
-            if StorageSettings.from_env().endpoint:
-                await configured_storage().close()
-
-    return asyncio.run(main())
 
 
 @click.group()
@@ -57,12 +47,11 @@ def proposals() -> None:
 @click.argument("target")
 @click.option("--title", help="The default is the source branch's name.")
 @click.option("--draft", is_flag=True, help="Open it as a draft.")
+@click.option("--number", type=_COUNT, metavar="N", help="Your host's number for it.")
 @json_option
 def open_(repo: str, source: str, target: str, as_json: bool, **options: Any) -> None:
-    """Propose merging branch SOURCE into branch TARGET."""
-    opened = with_client(
-        lambda jobs: changes.open_proposal(ProposalStore(jobs), repo, source, target, **options)
-    )
+    """Propose merging SOURCE, a branch or a pull ref, into branch TARGET."""
+    opened = with_admin(lambda admin: admin.proposals.open(repo, source, target, **options))
     _confirm(opened, as_json)
 
 
@@ -81,14 +70,12 @@ def edit(**options: Any) -> None:
     _change("edit", **options)
 
 
-def _change(action: str, repo: str, number: int, as_json: bool, **options: Any) -> None:
-    changed = with_client(
-        lambda jobs: changes.change_proposal(ProposalStore(jobs), repo, number, action, **options)
-    )
+def _change(action: Action, repo: str, number: int, as_json: bool, **options: Any) -> None:
+    changed = with_admin(lambda admin: admin.proposals.change(repo, number, action, **options))
     _confirm(changed, as_json)
 
 
-def _add_state_change(action: str, summary: str) -> None:
+def _add_state_change(action: Action, summary: str) -> None:
     @proposals.command(action, help=summary)
     @click.argument("repo")
     @_number
@@ -108,26 +95,27 @@ for _action, _summary in _STATE_CHANGES.items():
     "--state", "states", type=click.Choice(get_args(State)), multiple=True, help="Only this state."
 )
 @json_option
-def list_(repo: str, states: tuple[str, ...], as_json: bool) -> None:
+def list_(repo: str, states: tuple[State, ...], as_json: bool) -> None:
     """List a repository's proposals, with their comparisons."""
-    check_repository(repo)
 
-    async def work(jobs: Client) -> None:
+    async def work(admin: Admin) -> None:
         found = []
-        async for proposal in ProposalStore(jobs).all(repo):
-            if states and proposal.state not in states:
-                continue
+        after = 0
+        while page := await admin.proposals.page(repo, states=states, after=after, limit=_PAGE):
+            after = page[-1].number
             if as_json:
-                print_json(proposal)
+                for proposal in page:
+                    print_json(proposal)
             else:
-                found.append(proposal)
+                found += page
         if found:
             _print_table(found)
-            await _warn(jobs, found)
+            await _warn(admin.jobs, found)
         elif not as_json:
-            click.echo(f"{repo} has no {' or '.join(states)}{' ' * bool(states)}proposals.")
+            which = f"{' or '.join(states)} " if states else ""
+            say(f"{repo} has no {which}proposals.")
 
-    with_client(work)
+    with_admin(work)
 
 
 @proposals.command()
@@ -137,38 +125,45 @@ def list_(repo: str, states: tuple[str, ...], as_json: bool) -> None:
 def show(repo: str, number: int, as_json: bool) -> None:
     """Show a proposal, its comparison and its feed."""
 
-    async def work(jobs: Client) -> None:
-        store = ProposalStore(jobs)
-        proposal = await changes.find(store, repo, number)
-        events = await store.events(repo, number)
+    async def work(admin: Admin) -> None:
+        proposal = await admin.proposals.get(repo, number)
+        if proposal is None:
+            raise NoSuchProposal(repo, number)
+        events = await admin.proposals.events(repo, number)
         if as_json:
             print_json(msgspec.to_builtins(proposal) | {"events": events})
             return
-        lines: list[tuple[str, object]] = [
-            ("Proposal", f"{repo} #{number}: {proposal.title}"),
-            ("State", f"{proposal.state}, version {proposal.version}"),
-            ("Branches", f"{proposal.source} -> {proposal.target}"),
-            ("Status", _status(proposal)),
-        ]
-        if found := proposal.comparison:
-            unlisted = found.conflict_count - len(found.conflicts)
-            lines += [
-                ("Source head", found.source_head),
-                ("Target head", found.target_head),
-                ("Merge base", found.merge_base),
-                ("Ahead", found.ahead),
-                ("Behind", found.behind),
-                ("Changed files", found.changed_files),
-                *(("Conflict", path) for path in found.conflicts),
-                ("Conflict", f"and {unlisted} more" if unlisted else None),
-            ]
-        lines += [("Event", f"{event.at:%Y-%m-%d %H:%M:%S} UTC {event.kind}") for event in events]
-        for label, value in lines:
+        for label, value in _details(proposal, events):
             if value is not None:
                 say(f"{label:<14} {value}")
-        await _warn(jobs, [proposal])
+        await _warn(admin.jobs, [proposal])
 
-    with_client(work)
+    with_admin(work)
+
+
+def _details(proposal: Proposal, events: Sequence[FeedEvent]) -> list[tuple[str, object]]:
+    lines: list[tuple[str, object]] = [
+        ("Proposal", f"{proposal.repo} #{proposal.number}: {proposal.title}"),
+        ("State", f"{proposal.state}, version {proposal.version}"),
+        ("Branches", f"{proposal.source} -> {proposal.target}"),
+        ("Status", _status(proposal)),
+    ]
+    comparison = proposal.comparison
+    if comparison:
+        lines += [
+            ("Source head", comparison.source_head),
+            ("Target head", comparison.target_head),
+            ("Merge base", comparison.merge_base),
+            ("Ahead", comparison.ahead),
+            ("Behind", comparison.behind),
+            ("Changed files", comparison.changed_files),
+        ]
+        lines += [("Conflict", path) for path in comparison.conflicts]
+        unlisted = comparison.conflict_count - len(comparison.conflicts)
+        if unlisted:
+            lines.append(("Conflict", f"and {unlisted} more"))
+    lines += [("Event", f"{event.at:%Y-%m-%d %H:%M:%S} UTC {event.kind}") for event in events]
+    return lines
 
 
 def _confirm(proposal: Proposal, as_json: bool) -> None:
@@ -202,7 +197,7 @@ def _row(proposal: Proposal) -> list[object]:
 
 async def _warn(jobs: Client, shown: Sequence[Proposal]) -> None:
     """Say so if comparisons that look current are not being kept fresh."""
-    active: dict[Tracked, int] = {p.tracked: p.number for p in shown if p.state in ACTIVE}
+    active = {proposal.tracked: proposal.number for proposal in shown if proposal.state in ACTIVE}
     for tracked, number in active.items():
         job = await jobs.get(JOB_TYPE, tracked.key)
         if job is None:

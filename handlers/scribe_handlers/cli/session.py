@@ -1,10 +1,17 @@
-"""What the commands share."""
+"""Runs a command's work on the Python API."""
 
-from scribe_worker import JobRecord
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from scribe_handlers.api import Admin
+
+T = TypeVar("T")
 
 
-def failure_of(job: JobRecord) -> str:
-    if job.failure is None:
-        return job.last_error or ""
-    code = f" ({job.failure.code})" if job.failure.code else ""
-    return f"{job.failure.message or job.failure.error_class}{code}"
+def with_admin(work: Callable[[Admin], Awaitable[T]]) -> T:
+    async def main() -> T:
+        async with Admin() as admin:
+            return await work(admin)
+
+    return asyncio.run(main())

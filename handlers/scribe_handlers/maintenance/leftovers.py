@@ -1,49 +1,41 @@
-"""`maintenance.leftovers`: reports what is kept about repositories that are gone.
+"""`maintenance.leftovers`: reports what is kept about repositories that are gone or renamed.
 
 It tallies each store by repository, strikes out the names that the directory lists, and asks
-storage about the rest. The tally is a table, so memory doesn't grow with the realm, and it changes
-in one transaction with the scan's position, so no page is counted twice.
+storage about the rest. At the first of those that was marked, it reads every repository's marker.
 """
 
 import time
 from datetime import timedelta
-from typing import Any
+from typing import Literal
 
 import msgspec
 
 from scribe_handlers.checkpoint import Checkpoint
 from scribe_handlers.database import shared_client
 from scribe_handlers.maintenance import schema
+from scribe_handlers.maintenance.markers import after_search, read_markers, stored_markers
 from scribe_handlers.maintenance.model import Leftover, Report
 from scribe_handlers.maintenance.registry import open_stores
 from scribe_handlers.maintenance.stores import BATCH, Store
-from scribe_handlers.storage import InvalidName, check_repository
+from scribe_handlers.maintenance.tally import Edit, Tally
+from scribe_handlers.storage import Presence
+from scribe_handlers.storage.names import is_repository
 from scribe_handlers.wiring import configured_storage
-from scribe_worker import Client, Job, Next, Park, Signal
+from scribe_worker import Job, Next, Park, Signal
 
 STEPS_PER_RUN = 25
 SECONDS_PER_RUN = 10
 TIMEOUT = 900
 _VERIFIED_PER_STEP = 50
 
-_PEEK = """encoding::json::encode(SELECT VALUE [repo, counts]
-    FROM type::record("maintenance_tally", $scan..array::append($scan, ..)) LIMIT $limit)"""
-_ADD = """FOR $entry IN encoding::json::decode($entries) {
-    LET $tally = type::record("maintenance_tally", array::append($scan, $entry[0]));
-    LET $counts = $tally.counts ?? {};
-    UPSERT $tally CONTENT { repo: $entry[0], counts: object::extend(
-        $counts, object::from_entries([[$store, ($counts[$store] ?? 0) + $entry[1]]])
-    ) } RETURN NONE;
-};"""
-_STRIKE = """DELETE encoding::json::decode($entries).map(
-    |$repo| type::record("maintenance_tally", array::append($scan, $repo))
-);"""
-
 
 class _Position(msgspec.Struct):
     report: Report
     store: str | None = None
     cursor: str | None = None
+    markers: Literal["unread", "reading", "read"] = "unread"
+    doubt: str = ""
+    """Why the list of markers may lack one."""
 
 
 async def find_leftovers(job: Job[Report], signal: Signal) -> Next[Report] | Park[Report]:
@@ -54,11 +46,12 @@ async def find_leftovers(job: Job[Report], signal: Signal) -> Next[Report] | Par
     position = await checkpoint.load()
     if position is None or position.report.request != job.payload.request:
         position = _Position(Report(job.payload.request, started_at=job.now))
-    report, began = position.report, time.monotonic()
+    report = position.report
+    began = time.monotonic()
     async with open_stores(jobs) as (stores, skipped):
         if report.state in ("requested", "counting"):
             report.skipped = skipped
-        scan = _Scan(jobs, job.key, checkpoint, position, stores, began + SECONDS_PER_RUN)
+        scan = _Scan(job, signal, checkpoint, position, stores)
         for _ in range(STEPS_PER_RUN):
             signal.check()
             await scan.step()
@@ -75,16 +68,21 @@ async def find_leftovers(job: Job[Report], signal: Signal) -> Next[Report] | Par
 class _Scan:
     def __init__(
         self,
-        jobs: Client,
-        key: str,
+        job: Job[Report],
+        signal: Signal,
         checkpoint: Checkpoint[_Position],
         position: _Position,
         stores: dict[str, Store],
-        deadline: float,
     ) -> None:
-        self._jobs, self._scan, self._checkpoint = jobs, [jobs.realm, key], checkpoint
-        self._position, self._report = position, position.report
-        self._stores, self._deadline = stores, deadline
+        self._jobs = shared_client()
+        self._signal = signal
+        self._checkpoint = checkpoint
+        self._position = position
+        self._report = position.report
+        self._stores = stores
+        self._counts = Tally(self._jobs, job.key)
+        self._markers = Tally(self._jobs, f"{job.key}\nmarkers")
+        self._deadline = time.monotonic() + SECONDS_PER_RUN
 
     def is_late(self) -> bool:
         return time.monotonic() > self._deadline
@@ -92,34 +90,41 @@ class _Scan:
     async def step(self) -> None:
         match self._report.state:
             case "requested":
-                await self._clear()
+                await self._begin()
             case "counting":
                 await self._count()
             case "listing":
                 await self._list()
+            case _ if self._position.markers == "reading":
+                await self._read_markers()
             case _:
                 await self._verify()
 
-    async def _clear(self) -> None:
-        """Drop the tally of a scan that was abandoned."""
-        if not (rows := await self._peek(BATCH)):
+    async def _begin(self) -> None:
+        """Drop the rows of a scan that was abandoned."""
+        if not await self._drop_some_rows():
             self._report.state = "counting"
-        await self._save(_STRIKE, [repo for repo, _ in rows])
+            await self._save()
 
     async def _count(self) -> None:
-        position, totals = self._position, self._report.stores
+        position = self._position
+        totals = self._report.stores
         if position.store not in self._stores:  # Finished, or unknown to this replica.
             waiting = (name for name in self._stores if name not in totals)
-            position.store, position.cursor = next(waiting, None), None
-        if (name := position.store) is None:
+            position.store = next(waiting, None)
+            position.cursor = None
+        name = position.store
+        if name is None:
             self._report.state = "listing"
             await self._save()
             return
-        counts, position.cursor = await self._stores[name].census(position.cursor)
-        totals[name] = totals.get(name, 0) + sum(counts.values())
-        if position.cursor is None:
+        census = await self._stores[name].census(position.cursor)
+        totals[name] = totals.get(name, 0) + sum(census.counts.values())
+        position.cursor = census.cursor
+        if census.cursor is None:
             position.store = None
-        await self._save(_ADD, [entry for entry in counts.items() if _is_name(entry[0])], name)
+        owned = {repo: count for repo, count in census.counts.items() if is_repository(repo)}
+        await self._save(self._counts.add(name, owned))
 
     async def _list(self) -> None:
         page = await configured_storage().list_repositories(self._position.cursor, limit=BATCH)
@@ -129,34 +134,63 @@ class _Scan:
         self._position.cursor = page.cursor
         if page.cursor is None:
             self._report.state = "verifying"
-        await self._save(_STRIKE, page.repositories)
+        await self._save(self._counts.strike(page.repositories))
+
+    async def _read_markers(self) -> None:
+        position = self._position
+        page = await read_markers(configured_storage(), position.cursor, self._signal)
+        position.doubt = position.doubt or page.doubt
+        position.cursor = page.cursor
+        if page.cursor is None:
+            position.markers = "read"
+        await self._save(self._markers.note(page.names))
 
     async def _verify(self) -> None:
-        if not (rows := await self._peek(_VERIFIED_PER_STEP)):
-            self._report.state = "done"
+        rows = await self._counts.peek(_VERIFIED_PER_STEP)
+        if not rows:
+            if not await self._drop_some_rows():
+                self._report.state = "done"
             return
         asked = []
-        for repo, counts in rows:
-            presence = await configured_storage().presence(repo)
+        for repo, counts in rows.items():
+            presence = await self._presence(repo)
+            if presence is None:
+                self._position.markers = "reading"
+                break
             if presence.state != "present":
-                self._report.add_leftover(Leftover(repo, presence.state, counts, presence.reason))
+                leftover = Leftover(
+                    repo, presence.state, counts, presence.reason, presence.renamed_to
+                )
+                self._report.add_leftover(leftover)
             asked.append(repo)
             if self.is_late():
                 break
-        await self._save(_STRIKE, asked)
+        await self._save(self._counts.strike(asked))
 
-    async def _peek(self, limit: int) -> list[tuple[str, dict[str, int]]]:
-        [found] = await self._jobs.transaction(_PEEK, {"scan": self._scan, "limit": limit})
-        return msgspec.json.decode(found, type=list[tuple[str, dict[str, int]]])
+    async def _presence(self, repo: str) -> Presence | None:
+        """None if the answer must wait until the markers have been read."""
+        presence = await configured_storage().presence(repo)
+        if presence.state in ("present", "renamed"):
+            return presence
+        markers = await stored_markers(self._jobs, repo)
+        if not markers:
+            return presence
+        if self._position.markers == "unread":
+            return None
+        found_at = min(await self._markers.look_up(markers), default="")
+        return after_search(repo, presence, found_at, self._position.doubt)
 
-    async def _save(self, sql: str = "", entries: list[Any] | None = None, store: str = "") -> None:
-        encoded = msgspec.json.encode(entries).decode()
-        variables = {"scan": self._scan, "entries": encoded, "store": store}
-        await self._checkpoint.save(self._position, sql, variables)
-
-
-def _is_name(text: str) -> bool:
-    try:
-        return bool(check_repository(text))
-    except InvalidName:
+    async def _drop_some_rows(self) -> bool:
+        """Drop a batch of the scan's rows, and say whether there were any."""
+        for tally in (self._counts, self._markers):
+            rows = await tally.peek(BATCH)
+            if rows:
+                await self._save(tally.strike(rows))
+                return True
         return False
+
+    async def _save(self, edit: Edit | None = None) -> None:
+        if edit is None:
+            await self._checkpoint.save(self._position)
+        else:
+            await self._checkpoint.save(self._position, edit.sql, edit.variables)

@@ -7,6 +7,8 @@ it is removed, and a run that finds one still there counts whichever of its item
 import hashlib
 import time
 from collections import Counter
+from itertools import pairwise
+from typing import NamedTuple
 
 import msgspec
 from loguru import logger
@@ -14,37 +16,48 @@ from loguru import logger
 from scribe_handlers.checkpoint import Checkpoint
 from scribe_handlers.database import shared_client
 from scribe_handlers.maintenance import schema
+from scribe_handlers.maintenance.markers import after_search, read_markers, stored_markers
 from scribe_handlers.maintenance.model import Outcome, Purge
 from scribe_handlers.maintenance.registry import open_stores
 from scribe_handlers.maintenance.stores import Store
-from scribe_handlers.storage import Presence, check_repository
+from scribe_handlers.storage import check_repository
 from scribe_handlers.wiring import configured_storage
 from scribe_worker import InvalidJob, Job, Next, Park, PublicError, Signal
 
 BATCHES_PER_RUN = 25
 SECONDS_PER_RUN = 60
-PASSES = 20
+ROUNDS = 20
 TIMEOUT = 900
 
 
 class StillRefilling(PublicError):
     def __init__(self, repo: str, stores: list[str]) -> None:
         super().__init__(
-            f"After {PASSES} passes, something still adds {', '.join(stores)} for {repo}:"
+            f"After {ROUNDS} rounds, something still adds {', '.join(stores)} for {repo}:"
             " stop what writes them, and the purge will finish",
             code="purge_refilling",
         )
 
 
+class _Search(msgspec.Struct):
+    """The walk of the directory that looks for the repository under another name."""
+
+    cursor: str | None = None
+    done: bool = False
+    found_at: str = ""
+    doubt: str = ""
+
+
 class _Ledger(msgspec.Struct):
     removed: dict[str, int]
-    passes: int = 0
+    rounds: int = msgspec.field(default=0, name="passes")
     store: str | None = None
     cursor: str | None = None
     dirty: list[str] = []
-    """The stores in which this pass has found something."""
+    """The stores in which this round has found something."""
     pending: list[str] = []
     """Digests of the batch at `store` and `cursor`, if its removal may have begun."""
+    search: _Search = msgspec.field(default_factory=_Search)
 
 
 async def purge_repository(job: Job[Purge], signal: Signal) -> Next[Purge] | Park[Purge]:
@@ -54,19 +67,30 @@ async def purge_repository(job: Job[Purge], signal: Signal) -> Next[Purge] | Par
     jobs = shared_client()
     await schema.install(jobs)
     checkpoint = Checkpoint(jobs, schema.PROGRESS, [job.type, job.key], _Ledger)
-    carried = job.payload.removed if job.payload.outcome == "running" else {}
-    ledger = await checkpoint.load() or _Ledger(dict(carried))
+    # A wake with no payload starts a parked purge anew, without its counts or its --force.
+    asked = job.payload if job.payload.outcome == "running" else Purge(repo)
+    ledger = await checkpoint.load() or _Ledger(dict(asked.removed))
     async with open_stores(jobs) as (stores, skipped):
-        outcome, reason = await _Run(job, checkpoint, ledger, stores).work(signal)
-    report = Purge(repo, removed=ledger.removed, skipped=skipped)
+        ending = await _Run(job, checkpoint, ledger, stores, asked.force).work(signal)
+    report = Purge(repo, removed=ledger.removed, skipped=skipped, force=asked.force)
     # The ledger may go only once the stored payload has its counts: this outcome can be lost too.
-    if outcome == "running" or ledger.removed != carried:
+    if ending is None or ledger.removed != asked.removed:
         await checkpoint.save(ledger)
         return Next(delay=0, payload=report)
     await checkpoint.clear()
-    report.outcome, report.reason, report.finished_at = outcome, reason, job.now
-    logger.info("purge_finished", repo=repo, outcome=outcome, removed=sum(carried.values()))
+    report.outcome = ending.outcome
+    report.reason = ending.reason
+    report.renamed_to = ending.renamed_to
+    report.finished_at = job.now
+    removed = sum(ledger.removed.values())
+    logger.info("purge_finished", repo=repo, outcome=ending.outcome, removed=removed)
     return Park(payload=report)
+
+
+class _Ending(NamedTuple):
+    outcome: Outcome
+    reason: str = ""
+    renamed_to: str = ""
 
 
 class _Run:
@@ -76,35 +100,81 @@ class _Run:
         checkpoint: Checkpoint[_Ledger],
         ledger: _Ledger,
         stores: dict[str, Store],
+        force: bool,
     ) -> None:
-        self._job, self._repo = job, job.payload.target
-        self._checkpoint, self._ledger, self._stores = checkpoint, ledger, stores
+        self._job = job
+        self._repo = job.payload.target
+        self._checkpoint = checkpoint
+        self._ledger = ledger
+        self._stores = stores
+        self._force = force
+        self._deadline = time.monotonic() + SECONDS_PER_RUN
 
-    async def work(self, signal: Signal) -> tuple[Outcome, str]:
-        ledger, names = self._ledger, list(self._stores)
-        deadline = time.monotonic() + SECONDS_PER_RUN
+    async def work(self, signal: Signal) -> _Ending | None:
+        """Do one run's share. None means that more remains."""
+        ledger = self._ledger
         await self._settle()
-        if stop := _objection(await configured_storage().presence(self._repo)):
-            return stop
+        if not ledger.search.done:
+            await self._search(signal)
+        objection = await self._objection()
+        if objection or not ledger.search.done:
+            return objection
         for _ in range(BATCHES_PER_RUN):
             signal.check()
-            if ledger.store is None or ledger.store not in names:
-                ledger.store, ledger.cursor = names[0], None
+            if ledger.store is None or ledger.store not in self._stores:
+                ledger.store = next(iter(self._stores))
+                ledger.cursor = None
             batch = await self._stores[ledger.store].find(self._repo, ledger.cursor)
             if batch.ids:
-                if stop := _objection(await configured_storage().presence(self._repo)):
-                    return stop
+                objection = await self._objection()
+                if objection:
+                    return objection
                 await self._remove(ledger.store, batch.ids)
             ledger.cursor = batch.cursor
             if batch.cursor is None:
-                ledger.store = next(iter(names[names.index(ledger.store) + 1 :]), None)
-            if ledger.store is None and await self._end_pass():
-                return "purged", ""
+                ledger.store = self._store_after(ledger.store)
+            if ledger.store is None and await self._end_round():
+                return _Ending("purged")
             if batch.ids:
                 await self._checkpoint.save(ledger)
-            if time.monotonic() > deadline:
+            if time.monotonic() > self._deadline:
                 break
-        return "running", ""
+        return None
+
+    async def _search(self, signal: Signal) -> None:
+        """Look for the repository's markers. It comes first, since a purge removes them."""
+        search = self._ledger.search
+        markers = await stored_markers(shared_client(), self._repo)
+        search.done = not markers
+        if search.done:
+            return
+        presence = await configured_storage().presence(self._repo)
+        if presence.state in ("present", "renamed"):
+            return  # The purge is about to be refused.
+        while not search.done:
+            page = await read_markers(configured_storage(), search.cursor, signal)
+            found = [page.names[marker] for marker in markers & page.names.keys()]
+            search.found_at = min(found, default="")
+            search.doubt = search.doubt or page.doubt
+            search.cursor = page.cursor
+            search.done = bool(found) or page.cursor is None
+            if time.monotonic() > self._deadline:
+                break
+
+    async def _objection(self) -> _Ending | None:
+        """Why nothing may be removed now, if there is a reason."""
+        presence = await configured_storage().presence(self._repo)
+        search = self._ledger.search
+        if search.done and presence.state in ("gone", "unverified"):
+            presence = after_search(self._repo, presence, search.found_at, search.doubt)
+        if presence.state == "gone":
+            return None
+        if presence.state == "unverified" and self._force:
+            return None
+        return _Ending(presence.state, presence.reason, presence.renamed_to)
+
+    def _store_after(self, name: str) -> str | None:
+        return dict(pairwise(self._stores)).get(name)
 
     async def _remove(self, name: str, ids: list[str]) -> None:
         ledger = self._ledger
@@ -112,7 +182,8 @@ class _Run:
         if name not in ledger.dirty:
             ledger.dirty.append(name)
         await self._checkpoint.save(ledger)
-        self._count(name, await self._stores[name].remove(self._repo, ledger.cursor, ids))
+        removed = await self._stores[name].remove(self._repo, ledger.cursor, ids)
+        self._count(name, removed)
 
     async def _settle(self) -> None:
         """Count what an interrupted run removed. This only reads, so it needs no proof."""
@@ -129,20 +200,18 @@ class _Run:
             self._ledger.removed[name] = self._ledger.removed.get(name, 0) + removed
             self._job.count(removed=removed)
 
-    async def _end_pass(self) -> bool:
-        """Whether the pass found nothing, which alone shows that the stores are empty."""
+    async def _end_round(self) -> bool:
+        """Say whether this round of the stores found nothing, which alone proves them empty."""
         ledger = self._ledger
-        dirty, ledger.dirty = ledger.dirty, []
-        ledger.passes += bool(dirty)
-        if ledger.passes >= PASSES:
-            ledger.passes = 0  # The retry has as many again.
+        dirty = ledger.dirty
+        ledger.dirty = []
+        if dirty:
+            ledger.rounds += 1
+        if ledger.rounds >= ROUNDS:
+            ledger.rounds = 0  # The retry has as many again.
             await self._checkpoint.save(ledger)
             raise StillRefilling(self._repo, dirty)
         return not dirty
-
-
-def _objection(presence: Presence) -> tuple[Outcome, str] | None:
-    return None if presence.state == "gone" else (presence.state, presence.reason)
 
 
 def _digests(ids: list[str]) -> list[str]:

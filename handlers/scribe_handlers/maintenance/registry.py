@@ -1,4 +1,7 @@
-"""The one list of stores. Whatever is named here is both counted and purged."""
+"""The one list of stores. Whatever is named here is both counted and purged.
+
+A new store also needs a step in moves.py, or a rename will leave it behind.
+"""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -29,7 +32,8 @@ STORES: dict[str, Callable[[Client], AbstractAsyncContextManager[Store]]] = {
 @asynccontextmanager
 async def open_stores(jobs: Client) -> AsyncIterator[tuple[dict[str, Store], dict[str, str]]]:
     """The stores that this deployment has, and why it lacks each of the others."""
-    opened, skipped = {}, {}
+    opened = {}
+    skipped = {}
     async with AsyncExitStack() as stack:
         for name, opener in STORES.items():
             try:

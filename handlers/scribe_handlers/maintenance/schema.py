@@ -1,4 +1,4 @@
-"""The two jobs' working rows. Each job removes its own before it parks."""
+"""The maintenance jobs' working rows. Each job removes its own before it parks."""
 
 from scribe_worker import Client
 

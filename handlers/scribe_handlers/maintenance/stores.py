@@ -78,7 +78,7 @@ class _Jobs:
     async def census(self, cursor: str | None) -> Census:
         page = await self._client.list_jobs(after=cursor, limit=BATCH)
         named = (job.payload.get("repo") for job in page.items)
-        return Census(Counter(x if isinstance(x, str) else "" for x in named), page.after)
+        return Census(Counter(repo if isinstance(repo, str) else "" for repo in named), page.after)
 
     async def find(self, repo: str, cursor: str | None) -> Batch:
         page = await self._client.list_jobs({"repo": repo}, after=cursor, limit=BATCH)
@@ -91,7 +91,8 @@ class _Jobs:
 
 class _History:
     def __init__(self, client: Client, types: Collection[str]) -> None:
-        self._client, self._types = client, types
+        self._client = client
+        self._types = types
 
     async def census(self, cursor: str | None) -> Census:
         page = await self._client.list_history(after=cursor, limit=BATCH)
@@ -100,7 +101,8 @@ class _History:
 
     async def find(self, repo: str, cursor: str | None) -> Batch:
         page = await self._client.list_history({"repo": repo}, after=cursor, limit=BATCH)
-        return Batch([f"{e.type} {e.key} {e.at} {e.attempt}" for e in page.items], page.after)
+        ids = [f"{event.type} {event.key} {event.at} {event.attempt}" for event in page.items]
+        return Batch(ids, page.after)
 
     async def remove(self, repo: str, cursor: str | None, ids: list[str]) -> int:
         page = await self._client.delete_history({"repo": repo}, after=cursor, limit=BATCH)
@@ -118,7 +120,8 @@ class _Table:
     ) WHERE id != NONE RETURN VALUE $before.id)"""
 
     def __init__(self, client: Client, name: str) -> None:
-        self._client, self._name = client, name
+        self._client = client
+        self._name = name
 
     async def census(self, cursor: str | None) -> Census:
         ids, cursor = await self._page([], cursor)
@@ -130,7 +133,8 @@ class _Table:
 
     async def remove(self, repo: str, cursor: str | None, ids: list[str]) -> int:
         variables = {"table": self._name, "realm": self._client.realm, "ids": f"[{','.join(ids)}]"}
-        return int((await self._client.transaction(self._DELETE, variables))[0])
+        [removed] = await self._client.transaction(self._DELETE, variables)
+        return int(removed)
 
     async def _page(self, scope: list[str], cursor: str | None) -> tuple[list[Any], str | None]:
         prefix = [self._client.realm, *scope]
@@ -155,7 +159,8 @@ class _Documents:
         return Batch(ids, _last_if_full(ids))
 
     async def remove(self, repo: str, cursor: str | None, ids: list[str]) -> int:
-        return (await self._documents.delete(ids)).check()
+        written = await self._documents.delete(ids)
+        return written.check()
 
 
 class _Thumbnails:
@@ -163,11 +168,14 @@ class _Thumbnails:
         self._folder = folder
 
     async def census(self, cursor: str | None) -> Census:
-        shards = list(islice(self._folder.shards(cursor.split("/") if cursor else ()), BATCH))
+        after = cursor.split("/") if cursor else []
+        shards = list(islice(self._folder.shards(after), BATCH))
         counts = Counter[str]()
         for shard in shards:
-            counts["/".join(shard[:2])] += self._folder.count(shard)
-        return Census(+counts, _last_if_full(["/".join(shard) for shard in shards]))
+            files = self._folder.count(shard)
+            if files:
+                counts["/".join(shard[:2])] += files
+        return Census(counts, _last_if_full(["/".join(shard) for shard in shards]))
 
     async def find(self, repo: str, cursor: str | None) -> Batch:
         files = list(islice(self._folder.files(repo, cursor or ""), BATCH))

@@ -1,5 +1,6 @@
-"""Compares pairs of commits, with five git processes however many pairs there are."""
+"""Compares pairs of commits, with four git processes for them all and one for each target."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -14,6 +15,11 @@ MAX_CONFLICTS = 100
 class Pair(NamedTuple):
     source: str
     target: str
+
+
+class _Distance(NamedTuple):
+    ahead: int
+    behind: int
 
 
 class _Merge(NamedTuple):
@@ -38,8 +44,11 @@ async def compare(
         if pair not in counts:
             counts[pair] = await _count(local, pair)
     changed = await _changed_files(local, bases)
-    signal.check()
-    merges = await _merge(local, [pair for pair, base in bases.items() if base not in pair])
+    diverged = [pair for pair, base in bases.items() if base not in pair]
+    merges: dict[Pair, _Merge] = {}
+    for target in {pair.target for pair in diverged}:
+        signal.check()
+        merges |= await _merge(local, target, [pair for pair in diverged if pair.target == target])
 
     found = {}
     for pair in pairs:
@@ -54,8 +63,8 @@ async def compare(
             source_head=pair.source,
             target_head=pair.target,
             merge_base=bases.get(pair),
-            ahead=counts[pair][0],
-            behind=counts[pair][1],
+            ahead=counts[pair].ahead,
+            behind=counts[pair].behind,
             changed_files=changed.get(pair),
             conflicts=paths[:MAX_CONFLICTS],
             conflict_count=len(paths),
@@ -71,7 +80,8 @@ async def _merge_bases(local: LocalRepository, pairs: Sequence[Pair]) -> dict[Pa
     ends = 0
     for line in result.text.split():
         if line.startswith("^"):
-            bases.setdefault(pairs[ends // 2 - 1], line[1:])
+            pair = pairs[ends // 2 - 1]
+            bases.setdefault(pair, line.removeprefix("^"))
         else:
             ends += 1
     if ends != 2 * len(pairs):
@@ -79,15 +89,13 @@ async def _merge_bases(local: LocalRepository, pairs: Sequence[Pair]) -> dict[Pa
     return bases
 
 
-async def _count(local: LocalRepository, pair: Pair) -> tuple[int, int]:
+async def _count(local: LocalRepository, pair: Pair) -> _Distance:
     result = await local.git("rev-list", "--left-right", "--count", "...".join(pair), "--")
     ahead, behind = result.text.split()
-    return int(ahead), int(behind)
+    return _Distance(int(ahead), int(behind))
 
 
-async def _count_together(
-    local: LocalRepository, bases: dict[Pair, str]
-) -> dict[Pair, tuple[int, int]]:
+async def _count_together(local: LocalRepository, bases: dict[Pair, str]) -> dict[Pair, _Distance]:
     """Ahead and behind, from one walk down to the history that all of the pairs share."""
     shared = await local.git("merge-base", "--octopus", "--all", *set(bases.values()), ok=(0, 1))
     if not shared.stdout:
@@ -102,16 +110,19 @@ async def _count_together(
     commits: Counter[int] = Counter()
     for line in walk.text.splitlines():
         commit, *parents = line.split()
-        commits[mask := masks.pop(commit)] += 1
+        mask = masks.pop(commit)
+        commits[mask] += 1
         for parent in parents:
             masks[parent] |= mask
 
     def only(head: str, other: str) -> int:
-        mine, theirs = bits[head], bits[other]
+        mine = bits[head]
+        theirs = bits[other]
         return sum(count for mask, count in commits.items() if mask & mine and not mask & theirs)
 
     return {
-        pair: (only(pair.source, pair.target), only(pair.target, pair.source)) for pair in bases
+        pair: _Distance(only(pair.source, pair.target), only(pair.target, pair.source))
+        for pair in bases
     }
 
 
@@ -133,20 +144,30 @@ async def _changed_files(local: LocalRepository, bases: dict[Pair, str]) -> dict
     return dict(zip(bases, counts, strict=True))
 
 
-async def _merge(local: LocalRepository, pairs: Sequence[Pair]) -> dict[Pair, _Merge]:
-    """Try each merge. The trees land in the scratch directory, and no commit is made."""
-    if not pairs:
-        return {}
-    request = _lines((target, source) for source, target in pairs)
-    result = await local.git("merge-tree", "--stdin", "--name-only", "--no-messages", stdin=request)
+async def _merge(local: LocalRepository, target: str, pairs: Sequence[Pair]) -> dict[Pair, _Merge]:
+    """Try each merge into `target`. Trees land in the scratch directory, and no commit is made."""
+    request = _lines((target, pair.source) for pair in pairs)
+    # `git merge` obeys the .gitattributes of the branch that is checked out. Attributes can only
+    # name a program that the configuration defines, and the scratch directory's defines none.
+    # Git before 2.43 ignores this key. Its --attr-source is older, but crashed merge-tree then.
+    attributes = {"attr.tree": target}
+    result = await local.git(
+        "merge-tree", "--stdin", "--name-only", "--no-messages", stdin=request, config=attributes
+    )
     # Each merge is 1 if clean or 0, its tree, its conflicts and an empty field.
     records = [record.split("\0") for record in result.text.split("\0\0")[:-1]]
     if len(records) != len(pairs) or any(len(record) < 2 for record in records):
         raise _garbled("merge-tree")
-    return {
-        pair: _Merge(clean == "1", paths)
-        for pair, (clean, _, *paths) in zip(pairs, records, strict=True)
-    }
+    merges = {}
+    for pair, (clean, _, *paths) in zip(pairs, records, strict=True):
+        merges[pair] = _Merge(clean == "1", _as_on_the_branches(pair, paths))
+    return merges
+
+
+def _as_on_the_branches(pair: Pair, paths: Iterable[str]) -> list[str]:
+    """Where two kinds of thing want one path, git moves one aside to `PATH~COMMIT`."""
+    aside = re.compile(rf"~({pair.source}|{pair.target})(_[0-9]+)?\Z")
+    return list(dict.fromkeys(aside.sub("", path) for path in paths))
 
 
 def _lines(rows: Iterable[tuple[str, str]]) -> bytes:

@@ -1,67 +1,54 @@
 """`proposal.repository`: one batch of one repository's proposals a run."""
 
 import random
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
 from loguru import logger
 
 from scribe_handlers.database import shared_client
+from scribe_handlers.proposals.branches import heads_of, pull_refs
 from scribe_handlers.proposals.compare import Pair, compare, missing_branch
-from scribe_handlers.proposals.model import Comparison, Heads, Reference, Tracked
-from scribe_handlers.proposals.startup import check_interval
-from scribe_handlers.proposals.store import Pass, ProposalStore, Refresh
-from scribe_handlers.storage import GitError, MissingObjects
+from scribe_handlers.proposals.model import Backoff, Comparison, Heads, Reference, Tracked
+from scribe_handlers.proposals.store import ProposalStore, Refresh
+from scribe_handlers.settings import proposal_interval
+from scribe_handlers.storage import GitError, MissingObjects, Refs
 from scribe_handlers.wiring import configured_storage
-from scribe_worker import Job, Next, Retry, Signal
+from scribe_worker import Job, Next, Signal
 
 BATCH = 50
 EDITED = 25  # Edits may take only this much of a batch, so that the pass always moves on.
 JITTER = 0.1
 
+_Stale = dict[Pair, list[Reference]]
 
-async def track_repository(
-    job: Job[dict[str, str]], signal: Signal
-) -> Next[Tracked] | Retry[Tracked] | None:
+
+async def track_repository(job: Job[dict[str, str]], signal: Signal) -> Next[Tracked] | None:
     # The key says it all, so a wake needs no payload. The cursor is in a row of its own, since a
     # wake discards the outcome of the run that it lands in.
     tracked = Tracked.from_key(job.key)
     store = ProposalStore(shared_client())
     before, edited, page = await store.batch(tracked, EDITED + 1, BATCH + 1)
     if not page:
-        if before == Pass():
+        if not before:
             return None
         # The rest of the pass was pinned meanwhile. A new one finds out if anything is left.
-        await store.save_pass(tracked, Pass())
+        await store.save_pass(tracked, 0)
         return Next(delay=0, payload=tracked)
-    refs = await configured_storage().read_refs(tracked.repo)
-    if refs.incarnation != tracked.incarnation:
-        await store.save_pass(tracked, Pass())
-        logger.info("proposal_incarnation_changed", repo=tracked.repo)
-        return None
 
     batch, after = choose(edited, page)
-    failed = before.failed
-    async for verdicts in _verdicts(tracked.repo, batch, refs.heads, signal):
-        signal.check()
-        writes = [write for reference, write in verdicts if _is_news(reference, write)]
-        written = await store.refresh(tracked, writes)
-        job.count(compared=sum(1 for w in writes if w.comparison and w.number in written))
-        for _, write in verdicts:
-            if write.failure:
-                failed = True
-                job.count(failed=1)
-                logger.warning(
-                    "proposal_failed", repo=tracked.repo, number=write.number, code=write.failure
-                )
+    pulls = pull_refs(reference.source for reference in batch)
+    refs = await configured_storage().read_refs(tracked.repo, pulls)
+    if refs.incarnation != tracked.incarnation:
+        await store.save_pass(tracked, 0)
+        logger.info("proposal_incarnation_changed", repo=tracked.repo)
+        return None
+    await _Refresher(job, signal, store, tracked).refresh(batch, refs)
 
-    progress = Pass() if after is None else Pass(after, failed)
-    if progress != before:
-        await store.save_pass(tracked, progress)
+    if (after or 0) != before:
+        await store.save_pass(tracked, after or 0)
     if after is not None or len(edited) > EDITED:
         return Next(delay=0, payload=tracked)
-    if failed:
-        return Retry(payload=tracked)
-    return Next(delay=check_interval() * (1 + random.uniform(0, JITTER)), payload=tracked)
+    return Next(delay=proposal_interval() * (1 + random.uniform(0, JITTER)), payload=tracked)
 
 
 def choose(
@@ -76,45 +63,82 @@ def choose(
     return list(batch.values()), None
 
 
-def _is_news(reference: Reference, write: Refresh) -> bool:
-    return bool(write.comparison) or reference.edited or write.failure != reference.failure
+class _Refresher:
+    """Brings a batch up to date, storing each verdict as soon as it is known."""
 
+    def __init__(
+        self, job: Job[dict[str, str]], signal: Signal, store: ProposalStore, tracked: Tracked
+    ) -> None:
+        self._job = job
+        self._signal = signal
+        self._store = store
+        self._tracked = tracked
 
-def _verdict(
-    reference: Reference, comparison: Comparison | None = None, failure: str | None = None
-) -> tuple[Reference, Refresh]:
-    return reference, Refresh(reference.number, reference.version, comparison, failure)
+    async def refresh(self, batch: Sequence[Reference], refs: Refs) -> None:
+        settled = []
+        stale: _Stale = {}
+        failed_before: _Stale = {}
+        for reference in batch:
+            heads = heads_of(refs, reference.source, reference.target)
+            if heads == reference.compared:
+                if reference.edited or reference.failure:
+                    settled.append(Refresh(reference.number, reference.version))
+            elif heads.source is None or heads.target is None:
+                settled.append(_compared(reference, missing_branch(heads)))
+            elif reference.backoff is None:
+                stale.setdefault(Pair(heads.source, heads.target), []).append(reference)
+            elif not reference.backoff.holds(heads, self._job.now):
+                failed_before.setdefault(Pair(heads.source, heads.target), []).append(reference)
+        await self._write(settled)
+        if stale:
+            await self._compare(stale)
+        # Last and apart, so that they neither delay the others nor spoil their shared commands.
+        await self._compare_each(failed_before)
 
+    async def _compare_each(self, stale: _Stale) -> None:
+        for pair, references in stale.items():
+            await self._compare({pair: references})
 
-async def _verdicts(
-    repo: str, batch: Sequence[Reference], branches: dict[str, str], signal: Signal
-) -> AsyncIterator[list[tuple[Reference, Refresh]]]:
-    """A verdict on every proposal, in groups that are worth storing as soon as they are known."""
-    settled = []
-    stale: dict[Pair, list[Reference]] = {}
-    for reference in batch:
-        heads = Heads(branches.get(reference.source), branches.get(reference.target))
-        if heads == reference.compared:
-            settled.append(_verdict(reference))
-        elif heads.source and heads.target:
-            stale.setdefault(Pair(heads.source, heads.target), []).append(reference)
-        else:
-            settled.append(_verdict(reference, missing_branch(heads)))
-    yield settled
-
-    groups = [list(stale)] if stale else []
-    while groups:
-        signal.check()
-        pairs = groups.pop(0)
+    async def _compare(self, stale: _Stale) -> None:
+        self._signal.check()
+        commits = [commit for pair in stale for commit in pair]
         try:
-            commits = [commit for pair in pairs for commit in pair]
-            async with configured_storage().objects(repo, commits) as local:
-                found = await compare(local, pairs, signal)
+            async with configured_storage().objects(self._tracked.repo, commits) as local:
+                found = await compare(local, list(stale), self._signal)
         # Any other error is the whole repository's, and fails the run.
         except (GitError, MissingObjects) as error:
-            if len(pairs) > 1:
-                groups = [[pair] for pair in pairs]  # One at a time, to find whose fault it is.
+            if len(stale) > 1:
+                await self._compare_each(stale)  # To find whose fault it is.
             else:
-                yield [_verdict(each, failure=str(error.code)) for each in stale[pairs[0]]]
-        else:
-            yield [_verdict(each, found[pair]) for pair in pairs for each in stale[pair]]
+                [(pair, references)] = stale.items()
+                await self._fail(references, Heads(*pair), str(error.code))
+            return
+        await self._write([_compared(each, found[pair]) for pair in stale for each in stale[pair]])
+
+    async def _fail(self, references: Sequence[Reference], heads: Heads, code: str) -> None:
+        writes = []
+        for reference in references:
+            write = Refresh(
+                reference.number,
+                reference.version,
+                failure=code,
+                backoff=Backoff.after(reference.backoff, heads, self._job.now, proposal_interval()),
+                is_news=reference.edited or code != reference.failure,
+            )
+            writes.append(write)
+        await self._write(writes)
+        self._job.count(failed=len(writes))
+        for write in writes:
+            logger.warning(
+                "proposal_failed", repo=self._tracked.repo, number=write.number, code=code
+            )
+
+    async def _write(self, writes: Sequence[Refresh]) -> None:
+        self._signal.check()
+        written = await self._store.refresh(self._tracked, writes)
+        compared = [write for write in writes if write.comparison and write.number in written]
+        self._job.count(compared=len(compared))
+
+
+def _compared(reference: Reference, comparison: Comparison) -> Refresh:
+    return Refresh(reference.number, reference.version, comparison)

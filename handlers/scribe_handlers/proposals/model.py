@@ -1,6 +1,6 @@
 """Proposals, their comparisons and the rules for changing them. No I/O."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, Self
 
 import msgspec
@@ -9,33 +9,60 @@ from scribe_worker import PublicError
 
 JOB_TYPE = "proposal.repository"
 MAX_TITLE = 500
+MAX_NUMBER = 2**53  # The largest whole number that every JSON reader keeps exact.
+_LONGEST_BACKOFF = 3600
 
 State = Literal["open", "draft", "closed", "archived", "merging", "merged"]
 Status = Literal["clean", "conflict", "empty", "unrelated", "source_missing", "target_missing"]
+Action = Literal["edit", "draft", "ready", "close", "archive", "reopen", "merging", "merged"]
 
 ACTIVE: tuple[State, ...] = ("open", "draft")
 
 
-class Action(NamedTuple):
+class Transition(NamedTuple):
     event: str
     before: tuple[State, ...]
     after: State | None  # None keeps the state.
 
 
-ACTIONS = {
-    "edit": Action("edited", ACTIVE, None),
-    "draft": Action("drafted", ("open",), "draft"),
-    "ready": Action("readied", ("draft",), "open"),
-    "close": Action("closed", ACTIVE, "closed"),
-    "archive": Action("archived", (*ACTIVE, "closed"), "archived"),
-    "reopen": Action("reopened", ("closed", "archived", "merging"), "open"),
-    "merging": Action("merging", ("open",), "merging"),
-    "merged": Action("merged", ("open", "merging"), "merged"),
+ACTIONS: dict[Action, Transition] = {
+    "edit": Transition("edited", ACTIVE, None),
+    "draft": Transition("drafted", ("open",), "draft"),
+    "ready": Transition("readied", ("draft",), "open"),
+    "close": Transition("closed", ACTIVE, "closed"),
+    "archive": Transition("archived", (*ACTIVE, "closed"), "archived"),
+    "reopen": Transition("reopened", ("closed", "archived", "merging"), "open"),
+    "merging": Transition("merging", ("open",), "merging"),
+    "merged": Transition("merged", ("open", "merging"), "merged"),
 }
 
 
 class ProposalError(PublicError):
     """A change that was refused. Nothing was written."""
+
+
+class NoSuchProposal(ProposalError):
+    def __init__(self, repo: str, number: int) -> None:
+        super().__init__(
+            f"{repo} has no proposal {number}; `proposals list` shows those it has.",
+            code="proposal_not_found",
+        )
+
+
+class NumberTaken(ProposalError):
+    def __init__(self, repo: str, number: int) -> None:
+        super().__init__(
+            f"{repo} has a proposal {number} already; change that one, or give another number.",
+            code="proposal_number_taken",
+        )
+
+
+class VersionConflict(ProposalError):
+    def __init__(self, number: int, version: int) -> None:
+        super().__init__(
+            f"Proposal {number} is not at version {version}; read it again, then retry.",
+            code="proposal_version_conflict",
+        )
 
 
 class Tracked(msgspec.Struct, frozen=True):
@@ -51,8 +78,10 @@ class Tracked(msgspec.Struct, frozen=True):
 
     @classmethod
     def from_key(cls, key: str) -> Self:
-        parts = key.split("/", 2)
-        return cls("/".join(parts[:2]), "".join(parts[2:]))
+        if key.count("/") < 2:
+            return cls(key)
+        repo, _, incarnation = key.rpartition("/")
+        return cls(repo, incarnation)
 
 
 class Heads(NamedTuple):
@@ -95,6 +124,34 @@ class Proposal(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return Tracked(self.repo, self.incarnation)
 
 
+class FeedEvent(msgspec.Struct, frozen=True):
+    """One change that a person made to a proposal."""
+
+    kind: str
+    version: int
+    at: datetime
+
+
+class Backoff(msgspec.Struct, frozen=True):
+    """Keeps a proposal that git couldn't compare from being tried in every pass."""
+
+    failures: int
+    until: datetime
+    heads: Heads
+
+    @classmethod
+    def after(cls, last: "Backoff | None", heads: Heads, now: datetime, interval: float) -> Self:
+        """The first failure waits for the next pass, and each further one twice as long."""
+        failures = last.failures + 1 if last else 1
+        doublings = min(failures - 1, 20)
+        seconds = min(interval * 2**doublings, _LONGEST_BACKOFF)
+        return cls(failures, now + timedelta(seconds=seconds), heads)
+
+    def holds(self, heads: Heads, now: datetime) -> bool:
+        """A push may be the repair, so it ends the wait."""
+        return heads == self.heads and now < self.until
+
+
 class Reference(msgspec.Struct, frozen=True, array_like=True):
     """As much of a proposal as it takes to tell whether its comparison is stale."""
 
@@ -105,9 +162,10 @@ class Reference(msgspec.Struct, frozen=True, array_like=True):
     compared: Heads | None
     edited: bool
     failure: str | None
+    backoff: Backoff | None
 
 
-def state_after(proposal: Proposal, action: str) -> State:
+def state_after(proposal: Proposal, action: Action) -> State:
     _, before, after = ACTIONS[action]
     if proposal.state not in before:
         raise ProposalError(
@@ -117,8 +175,14 @@ def state_after(proposal: Proposal, action: str) -> State:
     return after or proposal.state
 
 
+def check_number(number: int) -> int:
+    if type(number) is not int or not 1 <= number <= MAX_NUMBER:
+        raise ProposalError(f"A proposal's number must be a whole number from 1 to {MAX_NUMBER}.")
+    return number
+
+
 def check_title(title: str) -> None:
-    if not 0 < len(title.strip()) <= len(title) <= MAX_TITLE:
+    if not title.strip() or len(title) > MAX_TITLE:
         raise ProposalError(f"A title must be 1 to {MAX_TITLE} characters, and not blank.")
     try:
         title.encode()

@@ -1,35 +1,52 @@
 -- Rows travel as JSON strings, which decode far faster than the SDK's CBOR.
 
 -- name: create
-LET $number = 1 + ((SELECT number FROM proposal
-    WHERE realm = $realm AND repo = $repo ORDER BY number DESC LIMIT 1)[0].number ?? 0);
-LET $row = CREATE ONLY type::record("proposal", [$realm, $repo, $number]) SET
-    realm = $realm, repo = $repo, incarnation = $incarnation, number = $number, version = 1,
-    state = $state, title = $title, source = $source, target = $target,
-    job = $job, pending = time::micros(), createdAt = time::now(), updatedAt = time::now();
+LET $highest = (SELECT number FROM proposal
+    WHERE realm = $realm AND repo = $repo ORDER BY number DESC LIMIT 1)[0].number ?? 0;
+LET $base = math::max([$highest, $highest_given]);
+LET $written = encoding::json::decode($writes).map(|$write| {
+    LET $number = $write.number ?? ($base + $write.offset);
+    LET $row = CREATE ONLY type::record("proposal", [$realm, $repo, $number]) SET
+        realm = $realm, repo = $repo, incarnation = $write.incarnation, number = $number,
+        version = 1, state = $write.state, title = $write.title,
+        source = $write.source, target = $write.target, job = $write.job ?? NONE,
+        pending = time::micros(), createdAt = time::now(), updatedAt = time::now();
+    { write: $write, row: $row }
+});
 
 -- name: change
-LET $row = (UPDATE type::record("proposal", [$realm, $repo, $number]) SET
-    comparison = IF $same_branches { comparison }, comparedAt = IF $same_branches { comparedAt },
-    failure = IF $same_branches { failure },
-    version += 1, state = $state, title = $title, source = $source, target = $target,
-    job = $job, pending = IF $job { time::micros() }, updatedAt = time::now()
-WHERE version = $version AND incarnation = $incarnation)[0];
-IF !$row { THROW "proposal_version_conflict" };
+LET $written = encoding::json::decode($writes).map(|$write| {
+    LET $row = (UPDATE type::record("proposal", [$realm, $repo, $write.number]) SET
+        comparison = IF $write.same_branches { comparison },
+        comparedAt = IF $write.same_branches { comparedAt },
+        failure = IF $write.same_branches { failure }, backoff = NONE,
+        version += 1, state = $write.state, title = $write.title,
+        source = $write.source, target = $write.target, job = $write.job ?? NONE,
+        pending = IF $write.job { time::micros() }, updatedAt = time::now()
+    WHERE version = $write.version AND incarnation = $write.incarnation)[0];
+    IF !$row { THROW "proposal_version_conflict" };
+    { write: $write, row: $row }
+});
 
 -- name: record
-LET $id = [$realm, $repo, $row.number, $row.version];
-CREATE type::record("proposal_snapshot", $id) SET
-    realm = $realm, repo = $repo, number = $row.number, version = $row.version,
-    state = $state, title = $title, source = $source, target = $target,
-    sourceHead = $source_head, targetHead = $target_head, at = $row.updatedAt RETURN NONE;
-CREATE type::record("proposal_event", $id) SET
-    realm = $realm, repo = $repo, number = $row.number, version = $row.version,
-    kind = $event, at = $row.updatedAt RETURN NONE;
-encoding::json::encode($row);
+FOR $each IN $written {
+    LET $row = $each.row;
+    LET $id = [$realm, $repo, $row.number, $row.version];
+    CREATE type::record("proposal_snapshot", $id) SET
+        realm = $realm, repo = $repo, number = $row.number, version = $row.version,
+        state = $row.state, title = $row.title, source = $row.source, target = $row.target,
+        sourceHead = $each.write.heads[0] ?? NONE, targetHead = $each.write.heads[1] ?? NONE,
+        at = $row.updatedAt RETURN NONE;
+    CREATE type::record("proposal_event", $id) SET
+        realm = $realm, repo = $repo, number = $row.number, version = $row.version,
+        kind = $event, at = $row.updatedAt RETURN NONE;
+};
+encoding::json::encode($written.row);
 
 -- name: get
-encoding::json::encode(SELECT * FROM type::record("proposal", [$realm, $repo, $number]));
+encoding::json::encode(SELECT * FROM
+    encoding::json::decode($numbers).map(|$number| type::record("proposal", [$realm, $repo, $number]))
+    WHERE number != NONE);
 
 -- name: page
 encoding::json::encode(SELECT * FROM
@@ -42,24 +59,25 @@ encoding::json::encode(SELECT kind, version, at FROM
 -- name: batch
 LET $pass = type::record("proposal_pass", [$realm, $repo, $incarnation]).*;
 LET $after = $pass.after ?? 0;
-LET $edited = SELECT number, version, source, target, pending, failure,
+LET $edited = SELECT number, version, source, target, pending, failure, backoff,
     comparison.status, comparison.sourceHead, comparison.targetHead FROM proposal
     WHERE realm = $realm AND job = $job AND pending > 0 ORDER BY pending DESC LIMIT $edited_limit;
-LET $page = SELECT number, version, source, target, pending, failure,
+LET $page = SELECT number, version, source, target, pending, failure, backoff,
     comparison.status, comparison.sourceHead, comparison.targetHead FROM proposal
     WHERE realm = $realm AND job = $job AND number > $after ORDER BY number LIMIT $page_limit;
-encoding::json::encode([[$after, $pass.failed ?? false]].concat([$edited, $page].map(|$rows|
+encoding::json::encode([$after].concat([$edited, $page].map(|$rows|
     SELECT VALUE [
         number, version, source, target,
         IF comparison.status { [comparison.sourceHead, comparison.targetHead] },
-        pending != NONE, failure
+        pending != NONE, failure, backoff
     ] FROM $rows
 )));
 
 -- name: refresh
 encoding::json::encode(encoding::json::decode($writes).map(|$write| {
     UPDATE type::record("proposal", [$realm, $repo, $write.number]) SET
-        version += 1, pending = NONE, failure = $write.failure ?? NONE,
+        version += IF $write.is_news { 1 } ELSE { 0 },
+        pending = NONE, failure = $write.failure ?? NONE, backoff = $write.backoff ?? NONE,
         comparison = $write.comparison ?? comparison,
         comparedAt = IF $write.comparison { time::now() } ELSE { comparedAt }
     WHERE version = $write.version AND job = $job RETURN VALUE number
@@ -67,7 +85,7 @@ encoding::json::encode(encoding::json::decode($writes).map(|$write| {
 
 -- name: save_pass
 UPSERT type::record("proposal_pass", [$realm, $repo, $incarnation])
-SET realm = $realm, repo = $repo, after = $after, failed = $failed RETURN NONE;
+SET realm = $realm, repo = $repo, after = $after RETURN NONE;
 
 -- name: end_pass
 DELETE type::record("proposal_pass", [$realm, $repo, $incarnation]);
@@ -77,3 +95,35 @@ DELETE type::record("proposal_pass", [$realm, $repo, $incarnation]);
 encoding::json::encode(SELECT VALUE job FROM (
     SELECT job FROM proposal WHERE realm = $realm AND job >= $first ORDER BY job LIMIT $limit
 ));
+
+-- name: incarnations
+encoding::json::encode(array::distinct(SELECT VALUE incarnation FROM
+    type::record("proposal", [$realm, $repo]..[$realm, $repo, ..]) WHERE incarnation != NONE));
+
+-- name: shared_numbers
+LET $theirs = SELECT VALUE number FROM type::record("proposal", [$realm, $other]..[$realm, $other, ..]);
+encoding::json::encode(SELECT VALUE number FROM
+    $theirs.map(|$number| type::record("proposal", [$realm, $repo, $number])) WHERE number != NONE);
+
+-- name: highest
+(SELECT number FROM proposal
+    WHERE realm = $realm AND repo = $repo ORDER BY number DESC LIMIT 1)[0].number ?? 0;
+
+-- name: move
+-- CREATE refuses an ID that is taken, which undoes the deletions too.
+FOR $move IN encoding::json::decode($moves) {
+    LET $old = [$realm, $repo, $move.number];
+    LET $new = [$realm, $new_name, $move.new_number];
+    LET $names = { repo: $new_name, number: $move.new_number };
+    FOR $row IN (DELETE type::record("proposal", $old) RETURN BEFORE) {
+        LET $job = { job: IF $row.job { $move.job } };
+        CREATE type::record("proposal", $new)
+        CONTENT object::extend(object::extend(object::remove($row, "id"), $names), $job) RETURN NONE;
+    };
+    FOR $table IN ["proposal_snapshot", "proposal_event"] {
+        FOR $row IN (DELETE type::record($table, $old..array::append($old, ..)) RETURN BEFORE) {
+            CREATE type::record($table, array::append($new, $row.version))
+            CONTENT object::extend(object::remove($row, "id"), $names) RETURN NONE;
+        };
+    };
+};

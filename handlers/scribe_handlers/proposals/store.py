@@ -1,7 +1,6 @@
 """Proposals in SurrealDB."""
 
-from collections.abc import AsyncIterator, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -11,13 +10,16 @@ from scribe_handlers.assets.state import QUEUES as ASSET_QUEUES
 from scribe_handlers.proposals.model import (
     ACTIVE,
     JOB_TYPE,
+    Backoff,
     Comparison,
+    FeedEvent,
     Heads,
+    NumberTaken,
     Proposal,
-    ProposalError,
     Reference,
     State,
     Tracked,
+    VersionConflict,
 )
 from scribe_worker import Client, QueryError, Wake
 from scribe_worker._kit.surql import statements
@@ -30,14 +32,6 @@ PAGE = 500
 _migrated: WeakSet[Client] = WeakSet()
 
 
-class VersionConflict(ProposalError):
-    def __init__(self, number: int, version: int) -> None:
-        super().__init__(
-            f"Proposal {number} is not at version {version}; read it again, then retry.",
-            code="proposal_version_conflict",
-        )
-
-
 class Revision(NamedTuple):
     """What a person decides about a proposal, with its branches' heads at that moment."""
 
@@ -46,28 +40,29 @@ class Revision(NamedTuple):
     source: str
     target: str
     heads: Heads
+    number: int | None = None
+    """For a new proposal: its host's number for it, or None for the next that is free."""
 
 
-class FeedEvent(msgspec.Struct, frozen=True):
-    kind: str
-    version: int
-    at: datetime
-
-
-class Pass(NamedTuple):
-    """How far the job has got through a repository's proposals."""
-
-    after: int = 0
-    failed: bool = False
+class Batch(NamedTuple):
+    after: int
+    """The number that the pass has reached."""
+    edited: list[Reference]
+    """Proposals with a change that the job hasn't seen, latest first."""
+    page: list[Reference]
+    """The pass's next proposals."""
 
 
 class Refresh(msgspec.Struct, frozen=True):
-    """The job's verdict on one version of a proposal. With neither field, it was already fresh."""
+    """The job's verdict on one version of a proposal. It may be that it was fresh already."""
 
     number: int
     version: int
     comparison: Comparison | None = None
     failure: str | None = None
+    backoff: Backoff | None = None
+    is_news: bool = True
+    """False if only the backoff changes, which leaves the version as it is."""
 
 
 async def migrate(jobs: Client) -> None:
@@ -85,106 +80,172 @@ class ProposalStore:
     def wake(self, tracked: Tracked) -> Wake:
         return Wake(JOB_TYPE, tracked.key, tracked, queue=self.queue)
 
-    async def create(self, tracked: Tracked, revision: Revision) -> Proposal:
-        return await self._write("create", tracked, revision, event="opened")
-
-    async def change(self, proposal: Proposal, revision: Revision, event: str) -> Proposal:
-        """Raises `VersionConflict` if the stored proposal is no longer this one."""
+    async def create(self, tracked: Tracked, revisions: Sequence[Revision]) -> list[Proposal]:
+        """Open them all or none. Raises `NumberTaken`."""
+        given = [revision.number for revision in revisions if revision.number is not None]
+        writes = []
+        unnumbered = 0
+        for revision in revisions:
+            if revision.number is None:
+                unnumbered += 1
+            writes.append(_fields(tracked, revision) | {"offset": unnumbered})
         try:
             return await self._write(
-                "change",
-                proposal.tracked,
-                revision,
-                event=event,
-                number=proposal.number,
-                version=proposal.version,
-                same_branches=(proposal.source, proposal.target)
-                == (revision.source, revision.target),
+                "create", [tracked], writes, event="opened", highest_given=max(given, default=0)
             )
-        except QueryError as error:
-            if "proposal_version_conflict" in str(error):
-                raise VersionConflict(proposal.number, proposal.version) from None
+        except QueryError:
+            taken = await self.get(tracked.repo, given)
+            if taken:
+                raise NumberTaken(tracked.repo, min(taken)) from None
             raise
 
-    async def get(self, repo: str, number: int) -> Proposal | None:
-        found = await self._run("get", repo=repo, number=number)
-        return next(iter(msgspec.json.decode(found, type=list[Proposal])), None)
+    async def change(
+        self, changes: Sequence[tuple[Proposal, Revision]], event: str
+    ) -> list[Proposal]:
+        """Change all or none. Raises `VersionConflict` if one was written since it was read."""
+        writes = []
+        for proposal, revision in changes:
+            same_branches = (proposal.source, proposal.target) == (revision.source, revision.target)
+            own = {
+                "number": proposal.number,
+                "version": proposal.version,
+                "same_branches": same_branches,
+            }
+            writes.append(_fields(proposal.tracked, revision) | own)
+        read = [proposal for proposal, _ in changes]
+        try:
+            return await self._write("change", [each.tracked for each in read], writes, event=event)
+        except QueryError:
+            stored = await self.get(read[0].repo, [each.number for each in read])
+            for proposal in read:
+                if stored.get(proposal.number) != proposal:
+                    raise VersionConflict(proposal.number, proposal.version) from None
+            raise
 
-    async def all(self, repo: str) -> AsyncIterator[Proposal]:
-        after = 0
-        while True:
-            found = await self._run("page", repo=repo, after=after, limit=PAGE)
-            page = msgspec.json.decode(found, type=list[Proposal])
-            for proposal in page:
-                yield proposal
-            if len(page) < PAGE:
-                return
-            after = page[-1].number
+    async def get(self, repo: str, numbers: Iterable[int]) -> dict[int, Proposal]:
+        found = await self._run("get", repo=repo, numbers=_json(list(numbers)))
+        proposals = msgspec.json.decode(found, type=list[Proposal])
+        return {proposal.number: proposal for proposal in proposals}
+
+    async def page(self, repo: str, after: int, limit: int) -> list[Proposal]:
+        found = await self._run("page", repo=repo, after=after, limit=limit)
+        return msgspec.json.decode(found, type=list[Proposal])
 
     async def events(self, repo: str, number: int) -> list[FeedEvent]:
         found = await self._run("events", repo=repo, number=number)
         return msgspec.json.decode(found, type=list[FeedEvent])
 
-    async def batch(
-        self, tracked: Tracked, edited_limit: int, page_limit: int
-    ) -> tuple[Pass, list[Reference], list[Reference]]:
-        """The pass so far, the edited proposals (latest first) and the pass's next proposals."""
+    async def batch(self, tracked: Tracked, edited_limit: int, page_limit: int) -> Batch:
         found = await self._run(
             "batch", **_scope(tracked), edited_limit=edited_limit, page_limit=page_limit
         )
-        return msgspec.json.decode(found, type=tuple[Pass, list[Reference], list[Reference]])
+        return msgspec.json.decode(found, type=Batch)
 
     async def refresh(self, tracked: Tracked, writes: Sequence[Refresh]) -> set[int]:
         """Compare-and-set each proposal, and return the numbers of those that were written."""
         if not writes:
             return set()
-        encoded = msgspec.json.encode(writes).decode()
-        found = await self._run("refresh", **_scope(tracked), writes=encoded)
+        found = await self._run("refresh", **_scope(tracked), writes=_json(writes))
         return msgspec.json.decode(found, type=set[int])
 
-    async def save_pass(self, tracked: Tracked, progress: Pass) -> None:
-        name = "end_pass" if progress == Pass() else "save_pass"
-        await self._run(name, **_scope(tracked), **progress._asdict())
+    async def save_pass(self, tracked: Tracked, after: int) -> None:
+        await self._run("save_pass" if after else "end_pass", **_scope(tracked), after=after)
 
     async def tracked_after(self, key: str) -> list[Tracked]:
         """The next few repositories with an active proposal, in the order of their jobs' keys."""
-        found = await self._run("jobs", first=f"{key}\x01", limit=PAGE)  # Keys are printable.
+        return await self._tracked_from(_just_after(key), PAGE)
+
+    async def tracked_in(self, repo: str) -> list[Tracked]:
+        """Each incarnation of a repository that has an active proposal."""
+        found = []
+        if await self._tracked_from(repo, 1) == [Tracked(repo)]:
+            found.append(Tracked(repo))
+        first = f"{repo}/"
+        while True:
+            following = await self._tracked_from(first, 1)
+            if not following or following[0].repo != repo:
+                return found
+            found += following
+            first = _just_after(following[0].key)
+
+    async def incarnations(self, repo: str) -> set[str]:
+        """Those of all its proposals, pinned ones too. "" stands for no marker."""
+        return msgspec.json.decode(await self._run("incarnations", repo=repo), type=set[str])
+
+    async def shared_numbers(self, repo: str, other: str) -> list[int]:
+        """The numbers that both repositories use. It reads all of `other`'s proposals."""
+        found = await self._run("shared_numbers", repo=repo, other=other)
+        return msgspec.json.decode(found, type=list[int])
+
+    async def highest_number(self, repo: str) -> int:
+        return int(await self._run("highest", repo=repo))
+
+    async def move(
+        self, proposals: Sequence[Proposal], new_name: str, new_numbers: Mapping[int, int]
+    ) -> None:
+        """Move one repository's proposals with their snapshots and feeds, in one transaction."""
+        moves = []
+        tracked = set()
+        for proposal in proposals:
+            destination = Tracked(new_name, proposal.incarnation)
+            tracked.add(destination)
+            number = new_numbers.get(proposal.number, proposal.number)
+            moves.append({"number": proposal.number, "new_number": number, "job": destination.key})
+        await self._run(
+            "move",
+            wakes=[self.wake(each) for each in tracked],
+            repo=proposals[0].repo,
+            new_name=new_name,
+            moves=_json(moves),
+        )
+
+    async def _tracked_from(self, first: str, limit: int) -> list[Tracked]:
+        found = await self._run("jobs", first=first, limit=limit)
         keys = msgspec.json.decode(found, type=list[str])
         return [Tracked.from_key(key) for key in dict.fromkeys(keys)]
 
     async def _write(
-        self, name: str, tracked: Tracked, revision: Revision, **variables: Any
-    ) -> Proposal:
-        """The proposal, its snapshot, its feed event and the wake, in one transaction."""
+        self, name: str, tracked: Sequence[Tracked], writes: object, **variables: Any
+    ) -> list[Proposal]:
+        """The proposals, their snapshots, their feed events and the wakes, in one transaction."""
         written = await self._run(
             name,
             "record",
-            wakes=[self.wake(tracked)],
-            repo=tracked.repo,
-            incarnation=tracked.incarnation,
-            job=tracked.key if revision.state in ACTIVE else None,
-            state=revision.state,
-            title=revision.title,
-            source=revision.source,
-            target=revision.target,
-            source_head=revision.heads.source,
-            target_head=revision.heads.target,
+            wakes=[self.wake(each) for each in set(tracked)],
+            repo=tracked[0].repo,
+            writes=_json(writes),
             **variables,
         )
-        return msgspec.json.decode(written, type=Proposal)
+        return msgspec.json.decode(written, type=list[Proposal])
 
     async def _run(self, *names: str, wakes: Sequence[Wake] = (), **variables: Any) -> Any:
         """Run these blocks as one transaction, and return the last statement's result."""
         if self._jobs not in _migrated:
             await migrate(self._jobs)
             _migrated.add(self._jobs)
-        sql = "".join(statements(__package__, "queries.surql")[name] for name in names)
+        blocks = statements(__package__, "queries.surql")
+        sql = " ".join(blocks[name] for name in names)
         variables["realm"] = self._jobs.realm
         try:
-            return (await self._jobs.transaction(sql, variables, wakes=wakes))[-1]
+            results = await self._jobs.transaction(sql, variables, wakes=wakes)
         except QueryError:
             _migrated.discard(self._jobs)  # The database may have been replaced by an empty one.
             raise
+        return results[-1]
+
+
+def _fields(tracked: Tracked, revision: Revision) -> dict[str, Any]:
+    job = tracked.key if revision.state in ACTIVE else None
+    return revision._asdict() | {"incarnation": tracked.incarnation, "job": job}
+
+
+def _just_after(key: str) -> str:
+    """Keys are printable, so none sorts between `key` and this."""
+    return f"{key}\x01"
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def _scope(tracked: Tracked) -> dict[str, Any]:

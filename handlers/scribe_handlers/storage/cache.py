@@ -39,6 +39,11 @@ async def lock(descriptor: int, kind: int) -> None:
     raise StorageError("Another executor has kept a mirror locked for too long", code="ETIMEDOUT")
 
 
+def scratch_name() -> str:
+    """A new name for a folder that the next sweep removes, unless someone holds it."""
+    return f"scratch-{secrets.token_hex(16)}"
+
+
 class Cache:
     def __init__(self, root: Path, idle_seconds: float) -> None:
         self._root = root
@@ -68,7 +73,7 @@ class Cache:
 
     @asynccontextmanager
     async def scratch(self) -> AsyncIterator[Path]:
-        folder = self._root / f"scratch-{secrets.token_hex(16)}"
+        folder = self._root / scratch_name()
         async with self.hold(folder):
             try:
                 yield folder
@@ -96,7 +101,8 @@ class Cache:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if _is_at(descriptor, folder):
                     # Renamed first, so that a kill can't leave half a mirror in place.
-                    shutil.rmtree(folder.rename(self._root / f"scratch-{secrets.token_hex(16)}"))
+                    doomed = folder.rename(self._root / scratch_name())
+                    shutil.rmtree(doomed)
             finally:
                 os.close(descriptor)
 

@@ -1,14 +1,13 @@
 """Requests and fetches to one HTTP(S) storage server, under the same TLS rules for both."""
 
 import asyncio
-import errno
 import os
 import socket
 import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
 import aiohttp
@@ -16,12 +15,13 @@ from yarl import URL
 
 from scribe_handlers.storage.errors import StorageError
 from scribe_handlers.storage.git import run_git
+from scribe_handlers.storage.network import network_failure
 from scribe_worker import ConfigError
 
 _REQUEST_SECONDS = 30.0
 _FETCH_SECONDS = 1800.0
 _MAX_REPLY_BYTES = 128 << 20
-_CERTIFICATE_REFUSED = (495, 496)  # See deploy/nginx.
+_CERTIFICATE_REFUSED = (495, 496)  # See access/scribe-git.conf.
 
 _FETCH_CONFIG = {
     "http.followRedirects": "false",
@@ -44,20 +44,11 @@ class Identity(Protocol):
         """Forget the current certificate, which storage has refused."""
 
 
-def network_failure(error: Exception, server: str, settings: str) -> StorageError:
-    """Describe a failed request without quoting anything that the other side sent."""
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        message = f"The {server}'s certificate is not trusted for its name: check {settings}"
-        return StorageError(message, code="tls_verification_failed")
-    if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
-        return StorageError(f"The TLS handshake with the {server} failed", code="tls_failed")
-    if isinstance(error, TimeoutError):
-        code = "ETIMEDOUT"
-    elif isinstance(error, aiohttp.ClientConnectorDNSError | socket.gaierror):
-        code = "ENOTFOUND"
-    else:
-        code = errno.errorcode.get(getattr(error, "errno", None) or 0, "ECONNRESET")
-    return StorageError(f"The {server} could not be reached ({code})", code=code)
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    location: str
+    """Where a redirect points, or ""."""
 
 
 @contextmanager
@@ -71,35 +62,64 @@ def _in_memory(content: bytes) -> Iterator[int]:
 
 class Connection:
     def __init__(
-        self, url: str, ca_file: Path | None, server_name: str | None, identity: Identity | None
+        self,
+        url: str,
+        *,
+        ca_file: Path | None = None,
+        server_name: str | None = None,
+        identity: Identity | None = None,
+        authorization: Callable[[], str] | None = None,
     ) -> None:
+        """`authorization` gives that header's value, and is called for every operation."""
         self.url = url
         self._base = URL(url)
         self._named = self._base.with_host(server_name) if server_name else self._base
         self._ca_file = ca_file
         self._identity = identity
+        self._authorization = authorization
         self._session: aiohttp.ClientSession | None = None
         self._opened_for: tuple[asyncio.AbstractEventLoop, bytes] | None = None
 
+    @property
+    def has_token(self) -> bool:
+        return self._authorization is not None
+
+    def path_of(self, location: str) -> str | None:
+        """The path under this endpoint that a redirect points to. None if it points elsewhere."""
+        try:
+            target = self._named.join(URL(location))
+            same_server = (target.scheme, target.host, target.port) == (
+                self._named.scheme,
+                self._named.host,
+                self._named.port,
+            )
+        except ValueError:
+            return None
+        prefix = self._named.path.rstrip("/") + "/"
+        if same_server and target.path.startswith(prefix):
+            return target.path.removeprefix(prefix)
+        return None
+
     async def request(
         self, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
-    ) -> tuple[int, bytes]:
+    ) -> Reply:
         """GET `path`, or POST `body` to it. Redirects are returned, never followed."""
-        status, reply = await self._request(path, body, headers or {})
-        if status in _CERTIFICATE_REFUSED and self._identity:
+        headers = dict(headers or {})
+        if self._authorization:
+            headers["Authorization"] = self._authorization()
+        reply = await self._request(path, body, headers)
+        if reply.status in _CERTIFICATE_REFUSED and self._identity:
             self._identity.discard()
-            status, reply = await self._request(path, body, headers or {})
-        if status in _CERTIFICATE_REFUSED:
+            reply = await self._request(path, body, headers)
+        if reply.status in _CERTIFICATE_REFUSED:
             raise StorageError(
                 "Storage refused the worker's access certificate: it must trust the auth server's"
                 " CA, and the worker needs a tls:// endpoint and SCRIBE_READER_CREDENTIAL_FILE",
                 code="storage_certificate_refused",
             )
-        return status, reply
+        return reply
 
-    async def _request(
-        self, path: str, body: bytes | None, headers: Mapping[str, str]
-    ) -> tuple[int, bytes]:
+    async def _request(self, path: str, body: bytes | None, headers: Mapping[str, str]) -> Reply:
         try:
             try:
                 return await self._send(path, body, headers)
@@ -111,9 +131,7 @@ class Connection:
         except (aiohttp.ClientError, OSError) as error:
             raise _failure(error) from None
 
-    async def _send(
-        self, path: str, body: bytes | None, headers: Mapping[str, str]
-    ) -> tuple[int, bytes]:
+    async def _send(self, path: str, body: bytes | None, headers: Mapping[str, str]) -> Reply:
         session = await self._current_session()
         async with session.request(
             "GET" if body is None else "POST",
@@ -128,7 +146,7 @@ class Connection:
                 reply += chunk
                 if len(reply) > _MAX_REPLY_BYTES:
                     raise StorageError("Storage sent a reply of over 128 MiB", code="EMSGSIZE")
-            return response.status, bytes(reply)
+            return Reply(response.status, bytes(reply), response.headers.get("Location", ""))
 
     async def _current_session(self) -> aiohttp.ClientSession:
         certificate = await self._identity.certificate() if self._identity else b""
@@ -141,7 +159,9 @@ class Connection:
             timeout=aiohttp.ClientTimeout(total=_REQUEST_SECONDS, sock_connect=10),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
-        old, self._session, self._opened_for = self._session, session, wanted
+        old = self._session
+        self._session = session
+        self._opened_for = wanted
         if old is not None:
             await old.close()
         return session
@@ -160,21 +180,30 @@ class Connection:
 
     async def fetch(self, path: str, git_dir: Path, refspecs: bytes, guard: int) -> None:
         config = _FETCH_CONFIG | await self._git_tls()
-
-        async def run(*descriptors: int) -> None:
+        descriptors = [guard]
+        with ExitStack() as stack:
+            if self._identity:
+                certificate = stack.enter_context(_in_memory(await self._identity.certificate()))
+                descriptors.append(certificate)
+                config["http.sslCert"] = f"/dev/fd/{certificate}"
+                config["http.sslKey"] = f"/dev/fd/{certificate}"
             # Progress keeps a slow server from looking stalled.
             await run_git(
                 "fetch", "--progress", "--no-tags", "--no-write-fetch-head", "--update-shallow",
                 "--no-recurse-submodules", "--stdin", _join(self._named, path),
-                git_dir=git_dir, stdin=refspecs, config=config,
+                git_dir=git_dir, stdin=refspecs, config=config, env=self._git_token(),
                 timeout=_FETCH_SECONDS, pass_fds=descriptors,
             )  # fmt: skip
 
-        if self._identity is None:
-            return await run(guard)
-        with _in_memory(await self._identity.certificate()) as descriptor:
-            config["http.sslCert"] = config["http.sslKey"] = f"/dev/fd/{descriptor}"
-            return await run(guard, descriptor)
+    def _git_token(self) -> dict[str, str]:
+        """Any user can read a command line, but only its own can read a process's environment."""
+        if self._authorization is None:
+            return {}
+        return {
+            "GIT_CONFIG_COUNT": "1",
+            "GIT_CONFIG_KEY_0": "http.extraHeader",
+            "GIT_CONFIG_VALUE_0": f"Authorization: {self._authorization()}",
+        }
 
     async def _git_tls(self) -> dict[str, str]:
         config = {}
@@ -185,20 +214,24 @@ class Connection:
             config = {"http.sslCAInfo": system}
         if self._named != self._base:
             # Git checks the name in the URL, so that name is pinned to the endpoint's addresses.
-            try:
-                async with asyncio.timeout(10):
-                    found = await asyncio.get_running_loop().getaddrinfo(
-                        self._base.raw_host, self._base.port, type=socket.SOCK_STREAM
-                    )
-            except OSError as error:
-                raise _failure(error) from None
-            hosts = (str(address[0]) for *_, address in found)
-            addresses = ",".join(f"[{host}]" if ":" in host else host for host in hosts)
+            addresses = ",".join(await self._addresses())
             config["http.curloptResolve"] = f"{self._named.raw_host}:{self._base.port}:{addresses}"
         return config
 
+    async def _addresses(self) -> list[str]:
+        try:
+            async with asyncio.timeout(10):
+                found = await asyncio.get_running_loop().getaddrinfo(
+                    self._base.raw_host, self._base.port, type=socket.SOCK_STREAM
+                )
+        except OSError as error:
+            raise _failure(error) from None
+        hosts = [str(address[0]) for *_, address in found]
+        return [f"[{host}]" if ":" in host else host for host in hosts]
+
     async def close(self) -> None:
-        session, self._session = self._session, None
+        session = self._session
+        self._session = None
         if session is not None:
             await session.close()
 

@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
-from scribe_handlers.storage.errors import RepositoryHidden, StorageError
-from scribe_handlers.storage.names import is_segment
+from scribe_handlers.storage.errors import RepositoryHidden, RepositoryRenamed, StorageError
+from scribe_handlers.storage.names import is_name, is_namespace
 from scribe_handlers.storage.protocol import DirectoryPage, Presence, Refs
 
 _NAMESPACES_PER_PAGE = 50
@@ -18,13 +18,18 @@ class Entry(NamedTuple):
     is_folder: bool
 
 
+def describe_folder(namespace: str) -> str:
+    return f"namespace {namespace}" if namespace else "the repository directory"
+
+
 class NoSuchFolder(StorageError):
     def __init__(self, namespace: str) -> None:
-        what = f"namespace {namespace}" if namespace else "the repository directory"
-        super().__init__(f"Storage has no listing of {what}", code="ENOENT")
+        super().__init__(f"Storage has no listing of {describe_folder(namespace)}", code="ENOENT")
 
 
 class Directory(Protocol):
+    lists_dot_names: bool
+
     async def read_refs(self, repo: str) -> Refs: ...
 
     async def entries(self, namespace: str) -> Iterable[Entry]:
@@ -59,26 +64,38 @@ async def read_page(directory: Directory, cursor: str | None, limit: int) -> Dir
         found += (f"{namespace}/{name}" for name in names)
         if len(found) == limit:
             return DirectoryPage(found, unlisted, found[-1])
-    more = len(namespaces) > _NAMESPACES_PER_PAGE
-    return DirectoryPage(found, unlisted, namespaces[-2] if more else None)
+    if len(namespaces) > _NAMESPACES_PER_PAGE:
+        return DirectoryPage(found, unlisted, namespaces[_NAMESPACES_PER_PAGE - 1])
+    return DirectoryPage(found, unlisted, None)
 
 
 def _namespaces(entries: Iterable[Entry]) -> Iterator[str]:
     for name, is_folder in entries:
-        if is_folder and is_segment(name) and name != "lost+found":
+        if is_folder and is_namespace(name) and name != "lost+found":
             yield name
 
 
 def _first(entries: Iterable[Entry], after: str, count: int) -> list[str]:
-    names = (entry.name.removesuffix(".git") for entry in entries if entry.is_folder)
+    later = (name for name in _repository_names(entries) if name > after)
     # Twice as many, since `name` and `name.git` can both exist.
-    smallest = heapq.nsmallest(2 * count, (n for n in names if n > after and is_segment(n)))
+    smallest = heapq.nsmallest(2 * count, later)
     return sorted(set(smallest))[:count]
+
+
+def _repository_names(entries: Iterable[Entry]) -> Iterator[str]:
+    for folder, is_folder in entries:
+        name = folder.removesuffix(".git")
+        # `.github.git` is a repository, but a folder such as `.cache` is most likely a tool's.
+        is_hidden = folder.startswith(".") and name == folder
+        if is_folder and is_name(name) and not is_hidden:
+            yield name
 
 
 async def find_presence(directory: Directory, repo: str) -> Presence:
     try:
         await directory.read_refs(repo)
+    except RepositoryRenamed as renamed:
+        return Presence("renamed", renamed_to=renamed.new_name)
     except RepositoryHidden as hidden:
         if hidden.denied:
             return Presence("unverified", f"The worker may not read {repo}, so it may still exist")
@@ -87,10 +104,13 @@ async def find_presence(directory: Directory, repo: str) -> Presence:
     else:
         return Presence("present")
 
+    namespace, _, name = repo.partition("/")
+    if name.startswith(".") and not directory.lists_dot_names:
+        return Presence("unverified", "The server lists no name that starts with a dot")
     try:
         if await _is_listed(directory, repo):
             return Presence("unverified", f"{repo} is still in the directory, but can't be read")
-        if not await _has_readable_repository(directory, repo.partition("/")[0]):
+        if not await _has_readable_repository(directory, namespace):
             reason = "The directory shows no readable repository at all: is its volume mounted?"
             return Presence("unverified", reason)
     except StorageError as error:
@@ -102,7 +122,8 @@ async def _is_listed(directory: Directory, repo: str) -> bool:
     """Entries of any kind count: a dangling link is what an unmounted volume looks like."""
     namespace, _, name = repo.partition("/")
     try:
-        return any(e.name in (name, f"{name}.git") for e in await directory.entries(namespace))
+        entries = await directory.entries(namespace)
+        return any(entry.name in (name, f"{name}.git") for entry in entries)
     except NoSuchFolder:
         if any(entry.name == namespace for entry in await directory.entries("")):
             raise
@@ -132,6 +153,7 @@ async def _has_readable_repository(directory: Directory, near: str) -> bool:
             raise StorageError(page.unlisted["/"])
         if await any_readable(page.repositories):
             return True
-        if (cursor := page.cursor) is None:
+        cursor = page.cursor
+        if cursor is None:
             break
     return False

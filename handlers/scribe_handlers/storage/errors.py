@@ -1,5 +1,7 @@
 """What storage raises. Every message is written here, so all of them are safe to store."""
 
+import shlex
+
 from scribe_worker import PublicError
 
 REPOSITORY_HIDDEN = "worker_repository_hidden"
@@ -19,6 +21,37 @@ class RepositoryHidden(StorageError):
         )
         self.repo = repo
         self.denied = denied
+
+
+class RepositoryRenamed(StorageError):
+    """Storage says that the repository has another name now."""
+
+    def __init__(self, repo: str, new_name: str) -> None:
+        command = shlex.join(["scribe-admin", "rename", repo, new_name])
+        super().__init__(f"Repository {repo} was renamed: run {command}", code="repository_renamed")
+        self.new_name = new_name
+
+
+class UnexpectedStatus(StorageError):
+    def __init__(self, status: int, what: str) -> None:
+        message = f"Storage answered HTTP {status} for {what}"
+        if 300 <= status < 400:
+            message += (
+                ": redirects are not followed, so set SCRIBE_STORAGE_ENDPOINT to the final URL"
+            )
+        super().__init__(message, code="storage_unavailable")
+        self.status = status
+
+
+class TokenRefused(PublicError):
+    """Not a StorageError: it says nothing of any repository, so not even a forced purge goes on."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "Storage refused the token: put a valid one in the file that"
+            " SCRIBE_STORAGE_TOKEN_FILE names, and check SCRIBE_STORAGE_USER",
+            code="storage_token_refused",
+        )
 
 
 class MissingObjects(StorageError):

@@ -3,12 +3,18 @@
 import errno
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from scribe_handlers.storage.cache import Cache
-from scribe_handlers.storage.directory import Entry, NoSuchFolder, find_presence, read_page
+from scribe_handlers.storage.directory import (
+    Entry,
+    NoSuchFolder,
+    describe_folder,
+    find_presence,
+    read_page,
+)
 from scribe_handlers.storage.errors import MissingObjects, RepositoryHidden, StorageError
 from scribe_handlers.storage.git import run_git
 from scribe_handlers.storage.local import LocalRepository, holds
@@ -22,6 +28,8 @@ _ANY_OWNER = {"safe.directory": "*"}
 
 
 class FileStorage:
+    lists_dot_names = True
+
     def __init__(self, root: Path, cache: Cache) -> None:
         self._root = root
         self._cache = cache
@@ -46,7 +54,7 @@ class FileStorage:
             )
         raise RepositoryHidden(repo)
 
-    async def read_refs(self, repo: str) -> Refs:
+    async def read_refs(self, repo: str, pulls: Collection[str] = ()) -> Refs:
         git_dir = self.git_dir(repo)
         self._cache.sweep_if_due()
 
@@ -58,7 +66,7 @@ class FileStorage:
             )  # fmt: skip
             return result.stdout
 
-        return await ls_refs(repo, exchange)
+        return await ls_refs(repo, exchange, pulls)
 
     @asynccontextmanager
     async def objects(self, repo: str, object_ids: Iterable[str]) -> AsyncIterator[LocalRepository]:
@@ -97,8 +105,7 @@ class FileStorage:
         except FileNotFoundError:
             raise NoSuchFolder(namespace) from None
         except OSError as error:
-            what = f"namespace {namespace}" if namespace else "the repository directory"
-            raise _unreadable(what, error) from None
+            raise _unreadable(describe_folder(namespace), error) from None
 
     async def close(self) -> None:
         """There is no connection to close."""

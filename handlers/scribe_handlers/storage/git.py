@@ -2,14 +2,15 @@
 
 import asyncio
 import os
+import signal
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from scribe_handlers.settings import git_timeout
 from scribe_handlers.storage.errors import GitError
 
-DEFAULT_TIMEOUT = 120.0
 DEFAULT_MAX_BYTES = 256 << 20
 _STDERR_TAIL = 16 << 10
 
@@ -67,7 +68,7 @@ async def run_git(
     git_dir: Path | None = None,
     stdin: bytes = b"",
     ok: Collection[int] = (0,),
-    timeout: float = DEFAULT_TIMEOUT,
+    timeout: float | None = None,
     max_bytes: int = DEFAULT_MAX_BYTES,
     config: Mapping[str, str] | None = None,
     env: Mapping[str, str] | None = None,
@@ -77,8 +78,11 @@ async def run_git(
 
     Raises `GitError` with the code `git_failed` for an exit status outside `ok`, `git_timeout`
     after `timeout` seconds, and `git_output_too_large` beyond `max_bytes` of standard output.
-    Git is killed in the last two cases, and when the caller is cancelled.
+    Git is killed in the last two cases, and when the caller is cancelled. The default
+    `timeout` is the setting SCRIBE_GIT_TIMEOUT_SECONDS.
     """
+    if timeout is None:
+        timeout = git_timeout()
     options = [f"--git-dir={git_dir}"] if git_dir else []
     for key, value in (config or {}).items():
         options += ["-c", f"{key}={value}"]
@@ -128,6 +132,6 @@ def _kill_tree(pid: int) -> None:
         for listing in Path(f"/proc/{pid}/task").glob("*/children"):
             children += listing.read_text().split()
     with suppress(ProcessLookupError):
-        os.kill(pid, 9)
+        os.kill(pid, signal.SIGKILL)
     for child in children:
         _kill_tree(int(child))

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -11,12 +11,26 @@ import msgspec
 
 from scribe_handlers.storage.cache import Cache
 from scribe_handlers.storage.connection import Connection
-from scribe_handlers.storage.directory import Entry, NoSuchFolder, find_presence, read_page
-from scribe_handlers.storage.errors import GitError, MissingObjects, RepositoryHidden, StorageError
+from scribe_handlers.storage.directory import (
+    Entry,
+    NoSuchFolder,
+    describe_folder,
+    find_presence,
+    read_page,
+)
+from scribe_handlers.storage.errors import (
+    GitError,
+    MissingObjects,
+    RepositoryHidden,
+    RepositoryRenamed,
+    StorageError,
+    TokenRefused,
+    UnexpectedStatus,
+)
 from scribe_handlers.storage.local import LocalRepository
 from scribe_handlers.storage.ls_refs import ls_refs
 from scribe_handlers.storage.mirror import Mirror
-from scribe_handlers.storage.names import check_object_ids, check_repository
+from scribe_handlers.storage.names import check_object_ids, check_repository, is_repository
 from scribe_handlers.storage.protocol import DirectoryPage, Presence, Refs
 
 _HEADERS = {
@@ -32,15 +46,17 @@ class _IndexEntry(msgspec.Struct, gc=False):
 
 
 class HttpStorage:
+    lists_dot_names = False  # nginx leaves them out of its index.
+
     def __init__(self, connection: Connection, cache: Cache) -> None:
         self._connection = connection
         self._cache = cache
         self._unsuffixed: set[str] = set()  # Found at `name`, as work trees are, not `name.git`.
 
-    async def read_refs(self, repo: str) -> Refs:
+    async def read_refs(self, repo: str, pulls: Collection[str] = ()) -> Refs:
         check_repository(repo)
         try:
-            refs = await ls_refs(repo, partial(self._upload_pack, repo))
+            refs = await ls_refs(repo, partial(self._upload_pack, repo), pulls)
             with suppress(OSError):
                 os.utime(self._mirror_path(repo))  # A repository that is polled keeps its mirror.
             return refs
@@ -54,19 +70,37 @@ class HttpStorage:
         return self._cache.mirror_path(f"{self._connection.url}/{repo}")
 
     async def _upload_pack(self, repo: str, request: bytes) -> bytes:
-        for attempt, path in enumerate(self._paths(repo)):
-            status, reply = await self._connection.request(
-                f"{path}/git-upload-pack", request, _HEADERS
-            )
-            if status == 200:
-                (self._unsuffixed.add if path == repo else self._unsuffixed.discard)(repo)
-                return reply
-            if status in (401, 403):
+        likely, other = self._paths(repo)
+        for path in (likely, other):
+            reply = await self._connection.request(f"{path}/git-upload-pack", request, _HEADERS)
+            if reply.status == 200:
+                self._remember_spelling(repo, path)
+                return reply.body
+            if reply.status == 401 and self._connection.has_token:
+                raise TokenRefused
+            if reply.status in (401, 403):
                 raise RepositoryHidden(repo, denied=True)
+            if reply.status in (301, 308):
+                new_name = self._repository_at(reply.location)
+                if new_name and new_name != repo:
+                    raise RepositoryRenamed(repo, new_name)
             # Some servers know only `name.git`, and redirect or reject the second spelling.
-            if status != 404 and (attempt == 0 or status >= 500):
-                raise _unexpected(status, f"repository {repo}")
+            if reply.status != 404 and (path == likely or reply.status >= 500):
+                raise UnexpectedStatus(reply.status, f"repository {repo}")
         raise RepositoryHidden(repo)
+
+    def _remember_spelling(self, repo: str, path: str) -> None:
+        if path == repo:
+            self._unsuffixed.add(repo)
+        else:
+            self._unsuffixed.discard(repo)
+
+    def _repository_at(self, location: str) -> str | None:
+        """The repository of this endpoint that a redirect names, if it names one."""
+        path = self._connection.path_of(location) or ""
+        folder, _, service = path.rpartition("/")
+        repo = folder.removesuffix(".git")
+        return repo if service == "git-upload-pack" and is_repository(repo) else None
 
     @asynccontextmanager
     async def objects(self, repo: str, object_ids: Iterable[str]) -> AsyncIterator[LocalRepository]:
@@ -110,14 +144,14 @@ class HttpStorage:
         return presence
 
     async def entries(self, namespace: str) -> Iterable[Entry]:
-        what = f"namespace {namespace}" if namespace else "the repository directory"
-        status, reply = await self._connection.request(f"{namespace}/" if namespace else "")
+        what = describe_folder(namespace)
+        status, reply, _ = await self._connection.request(f"{namespace}/" if namespace else "")
         if status == 404:
             raise NoSuchFolder(namespace)
         if status in (401, 403):
             raise StorageError(f"The worker may not list {what}", code="EACCES")
         if status != 200:
-            raise _unexpected(status, what)
+            raise UnexpectedStatus(status, what)
         try:
             # One file name that isn't UTF-8 must not spoil the whole listing.
             index = msgspec.json.decode(reply.decode(errors="replace"), type=list[_IndexEntry])
@@ -129,10 +163,3 @@ class HttpStorage:
 
     async def close(self) -> None:
         await self._connection.close()
-
-
-def _unexpected(status: int, what: str) -> StorageError:
-    message = f"Storage answered HTTP {status} for {what}"
-    if 300 <= status < 400:
-        message += ": redirects are not followed, so set SCRIBE_STORAGE_ENDPOINT to the final URL"
-    return StorageError(message, code="storage_unavailable")

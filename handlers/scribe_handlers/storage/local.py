@@ -1,12 +1,13 @@
 """A throw-away git directory that borrows another's objects."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from scribe_handlers.storage.errors import GitError
-from scribe_handlers.storage.git import DEFAULT_MAX_BYTES, DEFAULT_TIMEOUT, GitResult, run_git
+from scribe_handlers.storage.git import DEFAULT_MAX_BYTES, GitResult, run_git
 
+# Git exits 128 whatever went wrong, so only its words, fixed by LC_ALL=C, tell of damage.
 DAMAGE = re.compile(
     rb"corrupt|inflate|bad object refs/|bad tree object|missing (blob|tree)"
     rb"|(unable to|could not|failed to) read (tree|object|blob|delta|\(?[0-9a-f]{40})",
@@ -45,8 +46,9 @@ class LocalRepository:
         *args: str,
         stdin: bytes = b"",
         ok: Collection[int] = (0,),
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float | None = None,
         max_bytes: int = DEFAULT_MAX_BYTES,
+        config: Mapping[str, str] | None = None,
     ) -> GitResult:
         """`run_git` in this directory. A mirror that a command finds damaged is rebuilt."""
         try:
@@ -58,12 +60,17 @@ class LocalRepository:
                 ok=ok,
                 timeout=timeout,
                 max_bytes=max_bytes,
+                config=config,
             )
         except GitError as error:
-            self.saw_damage |= bool(DAMAGE.search(error.stderr))
+            self._note_damage(error.stderr)
             raise
-        self.saw_damage |= bool(DAMAGE.search(result.stderr))
+        self._note_damage(result.stderr)
         return result
+
+    def _note_damage(self, stderr: bytes) -> None:
+        if DAMAGE.search(stderr):
+            self.saw_damage = True
 
 
 async def holds(git_dir: Path, object_ids: Sequence[str]) -> bool:

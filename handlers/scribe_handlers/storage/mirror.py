@@ -7,12 +7,11 @@ damaged               tells the next user to start again
 """
 
 import fcntl
-import secrets
 import shutil
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from scribe_handlers.storage.cache import lock
+from scribe_handlers.storage.cache import lock, scratch_name
 from scribe_handlers.storage.errors import GitError
 from scribe_handlers.storage.git import run_git
 from scribe_handlers.storage.local import DAMAGE, holds, init_bare
@@ -63,7 +62,8 @@ class Mirror:
     async def _fill(self, object_ids: Sequence[str], fetch: Fetch, guard: int) -> None:
         if self._damaged.exists():
             self._discard()
-        if not (lacking := self._lacking(object_ids)):
+        lacking = self._lacking(object_ids)
+        if not lacking:
             return
         if not (self._git_dir / "HEAD").exists():
             init_bare(self._git_dir, lacking[0])
@@ -82,7 +82,7 @@ class Mirror:
 
     def _discard(self) -> None:
         if self._git_dir.exists():
-            scratch = self._folder.with_name(f"scratch-{secrets.token_hex(16)}")
+            scratch = self._folder.with_name(scratch_name())
             shutil.rmtree(self._git_dir.rename(scratch), ignore_errors=True)
         self._damaged.unlink(missing_ok=True)
 
@@ -93,5 +93,6 @@ class Mirror:
                 leftover.unlink()
         refs = [ref for ref in self._held.glob("*") if ref.name not in wanted]
         if len(refs) > _MAX_REFS:
-            for ref in sorted(refs, key=lambda ref: ref.stat().st_mtime)[: -_MAX_REFS // 2]:
+            refs.sort(key=lambda ref: ref.stat().st_mtime, reverse=True)
+            for ref in refs[_MAX_REFS // 2 :]:
                 ref.unlink()

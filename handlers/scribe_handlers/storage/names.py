@@ -6,32 +6,47 @@ from collections.abc import Iterable
 from scribe_handlers.storage.errors import InvalidName
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_PULL_REF = re.compile(r"refs/(pull|merge-requests)/[0-9]{1,18}/head")
 _MAX_BYTES = 200
 
 
-def is_segment(text: str) -> bool:
-    """Whether `text` can be a namespace, or a repository's name inside one."""
+def is_name(text: str) -> bool:
+    """Whether `text` can be a repository's name inside its namespace, as `.github` can."""
     return (
         text.isprintable()
         and 0 < len(text.encode()) <= _MAX_BYTES
         and text == text.strip()
-        and not text.startswith((".", "-"))
+        and text not in (".", "..")
+        and not text.startswith("-")
         and not text.endswith(".git")
         and not {"/", "\\", "\N{REPLACEMENT CHARACTER}"} & set(text)
     )
 
 
+def is_namespace(text: str) -> bool:
+    return is_name(text) and not text.startswith(".")
+
+
+def is_repository(text: str) -> bool:
+    namespace, _, name = text.partition("/")
+    return is_namespace(namespace) and is_name(name)
+
+
+def is_pull_ref(text: str) -> bool:
+    """Whether `text` is a ref at which a Git host keeps the head of a pull or merge request."""
+    return _PULL_REF.fullmatch(text) is not None
+
+
 def check_repository(repo: str) -> str:
     """Return `repo` if it is a valid `namespace/name`, and raise `InvalidName` if not."""
-    namespace, _, name = repo.partition("/")
-    if is_segment(namespace) and is_segment(name):
+    if is_repository(repo):
         return repo
-    if is_segment(namespace) and is_segment(name.removesuffix(".git")):
+    if is_repository(repo.removesuffix(".git")):
         fix = "leave out the .git"
     else:
         fix = (
             f"write NAMESPACE/NAME, each part up to {_MAX_BYTES} bytes of printable text"
-            " that doesn't start with a dot or a dash"
+            " that doesn't start with a dash, nor the namespace with a dot"
         )
     raise InvalidName(f"{repo[:80]!r} is not a repository name: {fix}")
 

@@ -1,6 +1,6 @@
 """What the handlers need from a store of repositories."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, Protocol
 
@@ -18,6 +18,8 @@ class Refs(msgspec.Struct, frozen=True):
     """The object ID of `refs/scribe/incarnation`, or "" where there is none."""
     default_branch: str | None
     """A key of `heads`. None if HEAD is detached or names a branch that has no commit."""
+    pulls: dict[str, str] = {}
+    """The commit ID of each pull ref that was asked for and exists, by its full name."""
 
 
 class DirectoryPage(msgspec.Struct, frozen=True):
@@ -30,20 +32,24 @@ class DirectoryPage(msgspec.Struct, frozen=True):
 
 
 class Presence(msgspec.Struct, frozen=True):
-    state: Literal["present", "gone", "unverified"]
+    state: Literal["present", "gone", "renamed", "unverified"]
     reason: str = ""
     """For "unverified", a line that is safe to store and to show."""
+    renamed_to: str = ""
 
 
 class RepositoryStorage(Protocol):
     """Repositories named `namespace/name`. No method ever writes to one.
 
-    Every method raises `InvalidName` for a bad name. With a service account, every method also
-    raises a `PublicError` coded `worker_credential_refused`, which is not a `StorageError`.
+    Every method raises `InvalidName` for a bad name. When the worker's credential or token is
+    refused, they raise a `PublicError` that is not a `StorageError`.
     """
 
-    async def read_refs(self, repo: str) -> Refs:
+    async def read_refs(self, repo: str, pulls: Collection[str] = ()) -> Refs:
         """Read the heads, the incarnation and the default branch in one request.
+
+        `pulls` are pull refs to read as well, such as `refs/pull/1/head`. A host keeps one for
+        every request ever made, so they are read only by name.
 
         Raises `RepositoryHidden` if the repository is missing or not granted, and another
         `StorageError` for an outage or a damaged repository, which never passes for an empty one.
@@ -73,6 +79,7 @@ class RepositoryStorage(Protocol):
 
         "gone" takes three things: storage says "not found", a complete listing lacks the name,
         and some other repository can be read. Every doubt is "unverified"; none is raised.
+        "renamed" is the answer only where storage itself redirects the old name.
         """
 
     async def close(self) -> None:

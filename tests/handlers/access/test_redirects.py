@@ -2,8 +2,12 @@
 
 import ssl
 
+import msgspec
 import pytest
 
+from scribe_handlers.access import CredentialRefused
+from scribe_handlers.access.certificates import AccessCertificates
+from scribe_handlers.access.issuing import new_credential
 from scribe_handlers.access.vault import Vault
 from scribe_handlers.storage import StorageError, StorageSettings, open_storage
 from tests.support.git import Repo
@@ -59,3 +63,33 @@ async def test_a_redirect_from_the_auth_server_is_an_outage(server, tmp_path):
         await vault.call("POST", "auth/login", {"jwt": "proof"})
     assert raised.value.code == "auth_unavailable"
     assert len(server.requests) == 1
+
+
+async def test_the_token_is_not_sent_on_to_where_a_redirect_points(server, tmp_path):
+    head = Repo.create(server.root, "team/app").commit("main", {"a": "one"})
+    (tmp_path / "token").write_text("hunter2")
+    settings = StorageSettings(
+        f"{server.url}/moved",
+        tmp_path / "mirrors",
+        ca_file=tmp_path / "ca.pem",
+        server_name=NAME,
+        token_file=tmp_path / "token",
+    )
+    storage = open_storage(settings)
+    with pytest.raises(StorageError, match="redirects are not followed"):
+        async with storage.objects("team/app", [head]):
+            pass
+    await storage.close()
+    seen = [(each.path.split("/")[1], "Authorization" in each.headers) for each in server.requests]
+    assert seen == [("moved", True), ("moved", True)]
+
+
+async def test_a_credentials_namespace_is_sent_to_vault(server, tmp_path):
+    """Only Vault's paid editions have namespaces, so a small server stands in for one."""
+    ca = (tmp_path / "ca.pem").read_text()
+    credential = new_credential("scribe-web", server.url, ca, 30, "admin/team")
+    (tmp_path / "credential").write_bytes(msgspec.json.encode(credential))
+    server.intercept = lambda request: Reply(403, b"{}")
+    with pytest.raises(CredentialRefused):
+        await AccessCertificates(tmp_path / "credential", NAME).certificate()
+    assert [each.headers["X-Vault-Namespace"] for each in server.requests] == ["admin/team"]

@@ -3,9 +3,15 @@
 import os
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from scribe_handlers.access.credential import read_credential
+from scribe_handlers.access.remedies import unreadable_credential
+from scribe_worker import ConfigError, Failure
 from tests.support.git import Repo
 from tests.support.site import picture
 from tests.support.worker import BIN, until
@@ -22,7 +28,7 @@ class Tracking:
         repo.commit("topic", {"b": "0"}, parents=["main"])
         self.ahead = 1
         self.worker = lab.start(app=APP, WORKER_RETRY_MAX_SECONDS=0.5, **self.env, **settings)
-        self.admin("proposals", "open", repo.name, "topic", "main")
+        assert self.admin("proposals", "open", repo.name, "topic", "main").stderr == ""
         self.wait_until_fresh()
 
     def admin(self, *args):
@@ -172,3 +178,35 @@ def test_a_starting_worker_removes_idle_mirrors(lab, tmp_path):
     until(lambda: not idle.exists())
     assert worker.stop() == 0
     assert recent.exists()
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file to another user")
+@pytest.mark.parametrize(
+    ("remedy", "missing"), [("chown", False), ("--owner", False), ("--owner", True)]
+)
+def test_the_remedy_run_as_root_gives_the_file_to_the_workers_user(
+    deployed, monkeypatch, remedy, missing
+):
+    def read_as_the_worker():
+        os.seteuid(1234)
+        try:
+            return read_credential(path)
+        finally:
+            os.seteuid(0)
+
+    with tempfile.TemporaryDirectory() as folder:  # Only root can enter pytest's own.
+        Path(folder).chmod(0o755)
+        path = Path(shutil.copy(deployed.credential_file, folder))
+        monkeypatch.setenv("SCRIBE_READER_CREDENTIAL_FILE", str(path))
+        if missing:
+            path.unlink()
+            deployed.admin("account", "create", "scribe-web")
+        with pytest.raises(ConfigError) as raised:
+            read_as_the_worker()
+        assert raised.value.code == "worker_credential_unreadable"
+        job = SimpleNamespace(failure=Failure(error_class="ConfigError", message=str(raised.value)))
+        [command] = [line for line in unreadable_credential(job).splitlines() if remedy in line]
+        environment = deployed.admin_env | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+        subprocess.run(command, shell=True, check=True, env=environment)
+        assert read_as_the_worker().endpoint == deployed.vault.url

@@ -147,3 +147,12 @@ def test_a_worker_on_the_derive_queue_records_its_counts_and_nothing_when_idle(s
     assert "index   waiting for scribe-worker --queue assets-index" in shown
     assert "derive  current at " in shown
     assert "bad \\x1b[2J.png  unreadable" in shown
+
+
+async def test_enable_moves_a_job_that_was_woken_on_another_queue(site, jobs, lab):
+    site.repo("team/app", {"a.png": picture()})
+    await jobs.wake("assets.derive", "team/app", queue="default")
+    lab.run("assets", "enable", "team/app", program="scribe-admin")
+    assert (await jobs.get(DERIVE, "team/app")).queue == "assets-derive"
+    lab.start("--queue", "assets-derive", app=None)
+    until(lambda: site.thumbnails("team/app"))

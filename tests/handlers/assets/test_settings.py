@@ -59,7 +59,7 @@ def test_commands_explain_themselves_in_a_line(site, lab, scribe):
 
 
 def test_registering_the_jobs_imports_no_heavy_library():
-    code = "import sys, scribe_handlers; print(*sys.modules)"
+    code = "import sys; from scribe_handlers import app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "scribe_handlers.assets.derive" in loaded
     assert not {"PIL", "aiohttp", "surrealdb", "rich"} & set(loaded)

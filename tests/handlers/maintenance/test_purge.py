@@ -163,7 +163,7 @@ async def test_a_store_that_keeps_refilling_fails_the_job_after_20_passes(site, 
     with monkeypatch.context() as patch, pytest.raises(PublicError, match="thumbnails") as raised:
         patch.setattr(stores._Thumbnails, "remove", remove)
         await purge(site, GONE)
-    assert (raised.value.code, len(passes), job.PASSES) == ("purge_refilling", 20, 20)
+    assert (raised.value.code, len(passes), job.ROUNDS) == ("purge_refilling", 20, 20)
     assert (await purge(site, GONE)).removed == {"thumbnails": 21}
 
 

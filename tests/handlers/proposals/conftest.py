@@ -3,8 +3,8 @@ import json
 import pytest
 
 from scribe_handlers import app
+from scribe_handlers.api import Admin
 from scribe_handlers.database import shared_client
-from scribe_handlers.proposals import changes
 from scribe_handlers.proposals.model import JOB_TYPE
 from scribe_handlers.proposals.store import ProposalStore
 from scribe_handlers.storage import StorageSettings, configured_storage
@@ -45,10 +45,13 @@ class Site:
     """One repository's proposals, as the web tier and the job see them."""
 
     def __init__(self, jobs, name):
-        self.jobs, self.name, self.store = jobs, name, ProposalStore(jobs)
+        self.jobs = jobs
+        self.name = name
+        self.store = ProposalStore(jobs)
 
     async def open(self, source="feature", target="main", **options):
-        return await changes.open_proposal(self.store, self.name, source, target, **options)
+        async with Admin(self.jobs) as admin:
+            return await admin.proposals.open(self.name, source, target, **options)
 
     async def open_many(self, count):
         """Open one, and copy its row, which is far quicker than a transaction for each."""
@@ -69,13 +72,14 @@ class Site:
             )
 
     async def change(self, number, action, **options):
-        return await changes.change_proposal(self.store, self.name, number, action, **options)
+        async with Admin(self.jobs) as admin:
+            return await admin.proposals.change(self.name, number, action, **options)
 
     async def get(self, number):
-        return await self.store.get(self.name, number)
+        return await Admin(self.jobs).proposals.get(self.name, number)
 
     async def all(self):
-        return [proposal async for proposal in self.store.all(self.name)]
+        return await self.store.page(self.name, 0, 10_000)
 
     async def status(self, number):
         comparison = (await self.get(number)).comparison
@@ -92,9 +96,9 @@ class Site:
         """One batch. Its outcome is never stored, just as if a wake had landed during it."""
         return await run_handler_async(app, JOB_TYPE, key or self.name, **options)
 
-    async def run_pass(self):
-        results = [await self.run()]
+    async def run_pass(self, **options):
+        results = [await self.run(**options)]
         while isinstance(outcome := results[-1].outcome, Next) and not outcome.delay:
             assert len(results) < 100, "the pass never ends"
-            results.append(await self.run())
+            results.append(await self.run(**options))
         return results

@@ -129,3 +129,16 @@ async def test_a_marker_is_written_once_and_never_strands_proposals_unasked(admi
 
 async def test_a_remote_repository_is_never_marked(server, admin):
     assert "file://" in await admin("incarnation team/app", fails=True)
+
+
+async def test_a_dot_repository_and_a_latin_1_branch_are_accepted(admin, site, repo):
+    repo.branch("caf\udce9", "feature")
+    repo.path.rename(repo.path.with_name(".github.git"))
+    site.name = "team/.github"
+    for number, spelling in enumerate(("caf\udce9", r"caf\xe9"), 41):
+        opened = await admin(f"proposals open --number {number} team/.github", spelling, "main")
+        assert opened == f"team/.github #{number} (caf\\xe9 -> main) is open.\n"
+    await site.run()
+    assert [await site.status(41), await site.status(42)] == ["clean", "clean"]
+    assert await admin("pushed team/.github") == "Woke proposal.repository for team/.github.\n"
+    assert await admin("pushed team/other") == "team/other has no job to wake.\n"

@@ -1,6 +1,8 @@
 """The batched comparison against one plain git command for each figure."""
 
 import random
+import re
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +10,7 @@ from scribe_handlers.proposals.compare import MAX_CONFLICTS, Pair, compare
 from scribe_handlers.proposals.model import Comparison
 from scribe_handlers.storage import configured_storage
 from scribe_worker import Signal
-from tests.support.git import Repo
+from tests.support.git import Repo, git
 
 PATHS = ["a.txt", "b.txt", "c d.txt", "src/é.py", "src/m.py", "new\nline", ":colon", "logo.bin"]
 
@@ -24,6 +26,8 @@ def plain_git(repo, source, target):
     # Only a merge with conflicts has an empty field, which comes before its messages.
     fields = merged.split("\0")[1:-1]
     conflicts = fields[: fields.index("")] if fields else []
+    # A path that git moved aside is named as it is on the branches.
+    conflicts = list(dict.fromkeys(path.partition("~")[0] for path in conflicts))
     return Comparison(
         status="conflict" if fields else "clean" if int(ahead) else "empty",
         merge_base=base,
@@ -163,3 +167,50 @@ async def test_the_list_of_conflicts_is_bounded(repo):
         repo.commit(branch, dict.fromkeys(paths, branch))
     [found] = await compared(repo, ("feature", "main"))
     assert (found.conflicts, found.conflict_count) == (paths[:MAX_CONFLICTS], len(paths))
+
+
+def git_reads_attributes():
+    version = re.search(r"(\d+)\.(\d+)", git(Path(), "version"))
+    return (int(version[1]), int(version[2])) >= (2, 43)
+
+
+def real_merge(repo, tmp_path, source, target):
+    """The paths that `git merge` leaves in conflict, in a clone that has `target` checked out."""
+    clone = tmp_path / f"clone-{target}"
+    git(tmp_path, "clone", "-q", "--branch", target, str(repo.path), str(clone))
+    git(clone, "merge", f"origin/{source}", ok=(0, 1))
+    return git(clone, "diff", "--name-only", "--diff-filter=U").split()
+
+
+@pytest.mark.skipif(not git_reads_attributes(), reason="needs git 2.43")
+async def test_each_targets_attributes_apply_as_in_git_merge_and_run_no_program(repo, tmp_path):
+    lines = "".join(f"{number}\n" for number in range(20))
+    repo.commit("main", {"art/a.svg": lines, "NEWS": "old\n", "driven": "old\n"})
+    ours = {"art/a.svg": f"first\n{lines}", "NEWS": "old\nours\n", "driven": "ours\n"}
+    repo.commit("topic", ours, parents=["main"])
+    repo.commit("main", {"art/a.svg": f"{lines}last\n", "NEWS": "old\ntheirs\n", "driven": "?\n"})
+    attributes = {
+        ".gitattributes": "NEWS merge=union\ndriven merge=own filter=own diff=own\n",
+        "art/.gitattributes": "*.svg binary\n",
+    }
+    repo.commit("marked", attributes, parents=["main"])
+    for key in ("merge.own.driver", "filter.own.clean", "filter.own.smudge", "diff.own.textconv"):
+        repo.git("config", key, f"touch {tmp_path}/ran")
+
+    plain, marked = await compared(repo, ("topic", "main"), ("topic", "marked"))
+
+    assert not (tmp_path / "ran").exists()
+    assert plain.conflicts == real_merge(repo, tmp_path, "topic", "main") == ["NEWS", "driven"]
+    assert marked.conflicts == real_merge(repo, tmp_path, "topic", "marked")
+    assert marked.conflicts == ["art/a.svg", "driven"]
+
+
+async def test_two_kinds_of_thing_at_one_path_conflict_under_that_path_once(repo):
+    blob = repo.git("rev-parse", "feature:a.txt")
+    listing = f"{repo.git('ls-tree', 'feature')}\n120000 blob {blob}\tlink\n"
+    tree = repo.git("mktree", stdin=listing.encode())
+    repo.branch("feature", repo.git("commit-tree", "-m", "A link", "-p", "feature", tree))
+    repo.commit("feature", {"docs": "a file", "notes~1": "ours"})
+    repo.commit("main", {"docs/index": "a folder", "link": "a file", "notes~1": "theirs"})
+    for found in await compared(repo, ("feature", "main"), ("main", "feature")):
+        assert (found.conflicts, found.conflict_count) == (["docs", "link", "notes~1"], 3)

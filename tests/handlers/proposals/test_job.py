@@ -1,13 +1,14 @@
 """The handler, one run at a time, on a real database and real repositories."""
 
 import shutil
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from scribe_handlers.proposals import job
-from scribe_handlers.proposals.startup import check_interval
+from scribe_handlers.settings import proposal_interval
 from scribe_handlers.storage import LocalRepository, RepositoryHidden, StorageError
-from scribe_worker import ConfigError, Next, Retry, Signal
+from scribe_worker import ConfigError, Next, Signal
 from tests.support.git_http import Reply
 
 
@@ -175,26 +176,48 @@ async def test_constant_edits_are_refreshed_at_once_and_the_pass_still_ends(
     assert {proposal.comparison.target_head for proposal in await site.all()} == {head}
 
 
-async def test_one_failure_keeps_the_others_progress_and_is_retried_after_the_pass(
-    site, repo, small_batches
-):
+async def test_a_proposal_that_fails_backs_off_alone(site, repo, small_batches):
     repair = break_branch(repo, "broken")
     await site.open("broken")
     await site.open_many(8)
+    start = datetime.now(UTC)
 
-    results = await site.run_pass()
-    assert len(results) > 1
-    assert isinstance(results[-1].outcome, Retry)
+    async def failures_at(seconds):
+        results = await site.run_pass(now=start + timedelta(seconds=seconds))
+        assert 30 <= results[-1].outcome.delay <= 33
+        return sum(result.counts.get("failed", 0) for result in results)
+
+    assert await failures_at(0) == 1
     failed, *others = await site.all()
     assert (failed.failure, failed.comparison) == ("git_failed", None)
     assert {proposal.comparison.status for proposal in others} == {"clean"}
 
-    assert isinstance((await site.run_pass())[-1].outcome, Retry)
+    tried = [seconds for seconds in range(10, 500, 20) if await failures_at(seconds)]
+    assert tried == [30, 90, 210, 450]
     assert await site.get(1) == failed
 
+    repo.commit("feature", {"c.txt": "new"})
+    assert await failures_at(500) == 0
+    assert (await site.get(2)).comparison.ahead == 2
+
     repair()
-    assert (await site.run_pass())[-1].outcome.delay >= 30
+    assert await failures_at(4100) == 0
     assert ((await site.get(1)).failure, await site.status(1)) == (None, "clean")
+
+
+@pytest.mark.parametrize("change", ["push", "edit"])
+async def test_a_push_or_an_edit_ends_a_proposals_backoff(site, repo, change):
+    repair = break_branch(repo, "broken")
+    await site.open("broken")
+    await site.run()
+    repair()
+    assert (await site.run()).counts == {}
+    if change == "push":
+        repo.commit("broken", {"more.txt": "text"})
+    else:
+        await site.change(1, "edit", title="Try again")
+    assert (await site.run()).counts == {"compared": 1}
+    assert "backoff" not in (await site.rows("proposal"))[0]
 
 
 async def test_the_signal_is_checked_between_proposals(site, repo, monkeypatch):
@@ -237,7 +260,7 @@ async def test_an_outage_during_the_fetch_is_not_blamed_on_a_proposal(server, si
 def test_an_interval_out_of_range_is_refused(monkeypatch, text):
     monkeypatch.setenv("PROPOSAL_CHECK_INTERVAL_SECONDS", text)
     with pytest.raises(ConfigError, match="from 5 to 3600"):
-        check_interval()
+        proposal_interval()
 
 
 async def test_the_interval_is_a_setting(site, monkeypatch):

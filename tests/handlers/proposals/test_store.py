@@ -7,7 +7,6 @@ from scribe_handlers.proposals.model import JOB_TYPE, Comparison, Heads, Proposa
 from scribe_handlers.proposals.startup import ensure_jobs
 from scribe_handlers.proposals.store import (
     TABLES,
-    Pass,
     ProposalStore,
     Refresh,
     Revision,
@@ -40,14 +39,14 @@ async def test_each_change_writes_a_snapshot_and_an_event_and_wakes_the_job(site
 
 async def test_every_row_names_its_realm_and_repository(site):
     await site.open()
-    await site.store.save_pass(Tracked("team/app"), Pass(after=1))
+    await site.store.save_pass(Tracked("team/app"), 1)
     for table in TABLES:
         [row] = await site.rows(table)
         assert (row["realm"], row["repo"]) == (site.jobs.realm, "team/app")
 
 
 async def test_a_transaction_that_fails_at_its_last_write_leaves_nothing(site):
-    await site.store.get("team/app", 1)
+    await site.store.get("team/app", [1])
     await site.jobs.transaction(
         'CREATE type::record("proposal_event", [$realm, "team/app", 1, 1])',
         {"realm": site.jobs.realm},
@@ -64,7 +63,7 @@ async def test_a_stale_version_writes_nothing_and_wakes_nothing(site):
     before = await everything(site)
 
     with pytest.raises(VersionConflict):
-        await site.store.change(stale, REVISION, "edited")
+        await site.store.change([(stale, REVISION)], "edited")
     late = Refresh(1, stale.version, Comparison(status="clean"))
     assert await site.store.refresh(stale.tracked, [late]) == set()
     assert await everything(site) == before
@@ -80,8 +79,8 @@ async def test_the_job_cannot_bring_back_a_deleted_proposal(site):
 async def test_concurrent_writers_get_distinct_numbers_and_lose_no_edit(site):
     async with connect() as other:
         stores = [site.store, ProposalStore(other)] * 3
-        opened = await asyncio.gather(*(s.create(Tracked("team/app"), REVISION) for s in stores))
-    assert sorted(proposal.number for proposal in opened) == [1, 2, 3, 4, 5, 6]
+        opened = await asyncio.gather(*(s.create(Tracked("team/app"), [REVISION]) for s in stores))
+    assert sorted(proposal.number for [proposal] in opened) == [1, 2, 3, 4, 5, 6]
 
     await asyncio.gather(site.change(1, "edit", title="Both"), site.change(1, "draft"))
     changed = await site.get(1)
@@ -90,10 +89,10 @@ async def test_concurrent_writers_get_distinct_numbers_and_lose_no_edit(site):
 
 async def test_realms_and_repositories_are_kept_apart(site):
     await site.open()
-    neighbour = await site.store.create(Tracked("team/app2"), REVISION)
+    [neighbour] = await site.store.create(Tracked("team/app2"), [REVISION])
     async with connect(realm=f"{site.jobs.realm}-2") as other:
         assert await ProposalStore(other).tracked_after("") == []
-        foreign = await ProposalStore(other).create(Tracked("team/app"), REVISION)
+        [foreign] = await ProposalStore(other).create(Tracked("team/app"), [REVISION])
     assert (neighbour.number, foreign.number) == (1, 1)
     assert [proposal.title for proposal in await site.all()] == ["feature"]
 
@@ -111,8 +110,8 @@ async def test_the_scan_restores_missing_jobs_and_disturbs_no_other(site, monkey
     monkeypatch.setenv("SCRIBE_STORAGE_ENDPOINT", "file:///no/such/folder")
     lost = [Tracked("team/a"), Tracked("team/a", "f" * 40), Tracked("team/a-b"), Tracked("team/z")]
     for tracked in [*lost, lost[0], lost[0], Tracked("team/waiting")]:
-        await site.store.create(tracked, REVISION._replace(state="draft"))
-    await site.store.create(Tracked("team/closed"), REVISION._replace(state="closed"))
+        await site.store.create(tracked, [REVISION._replace(state="draft")])
+    await site.store.create(Tracked("team/closed"), [REVISION._replace(state="closed")])
     for name in ("a", "a-b", "z", "waiting", "closed"):
         await site.jobs.delete_jobs({"repo": f"team/{name}"})
     await site.jobs.wake(JOB_TYPE, "team/waiting", delay=300)
@@ -138,7 +137,7 @@ async def test_every_search_of_the_proposals_is_a_bounded_index_scan(site):
         for sql in store_module.statements(store_module.__package__, "queries.surql").values()
         for search in " ".join(sql.split()).split(" FROM proposal ")[1:]
     ]
-    assert len(searches) == 4
+    assert len(searches) == 5
     for search in searches:
         [plan] = await site.jobs.transaction(f"SELECT * FROM proposal {search} EXPLAIN", variables)
         [scan] = plan["children"]

@@ -58,3 +58,10 @@ async def test_a_machine_without_git_is_told_so(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(GitError, match="install git"):
         await run_git("version")
+
+
+async def test_the_default_deadline_is_a_setting(server, monkeypatch):
+    server.intercept = lambda request: Reply(200, b"0000", stall_after=0)
+    monkeypatch.setenv("SCRIBE_GIT_TIMEOUT_SECONDS", "1")
+    with pytest.raises(GitError, match="took over 1 s"):
+        await run_git("ls-remote", f"{server.url}/team/app.git")

@@ -61,3 +61,41 @@ async def test_a_server_that_is_down_is_an_outage(storage, server):
     assert not isinstance(raised.value, RepositoryHidden)
     assert (await storage.presence("team/app")).state == "unverified"
     assert list((await storage.list_repositories()).unlisted) == ["/"]
+
+
+@pytest.mark.parametrize(
+    ("location", "state"),
+    [
+        ("/zoo/new/git-upload-pack", "renamed"),
+        ("{url}/zoo/new.git/git-upload-pack", "renamed"),
+        ("https://127.0.0.1/zoo/new.git/git-upload-pack", "unverified"),
+        ("/git/team/old.git/git-upload-pack", "unverified"),
+        ("/team/old/git-upload-pack", "unverified"),
+        ("/user/login", "unverified"),
+        ("http://[", "unverified"),
+    ],
+)
+async def test_a_301_is_a_rename_only_if_it_names_another_repository_here(
+    storage, server, location, state
+):
+    server.intercept = lambda request: Reply(
+        301, headers=(("Location", location.format(url=server.url)),)
+    )
+    presence = await storage.presence("team/old")
+    assert (presence.state, presence.renamed_to) == (state, "zoo/new" if state == "renamed" else "")
+    assert len(server.requests) == 1
+
+
+async def test_a_sha256_repository_is_read_where_the_hang_up_is_a_500(storage, server):
+    head = Repo.create(server.root, "team/long", object_format="sha256").commit("main", {"a": "1"})
+    server.intercept = lambda request: None if b"sha256" in request.body else Reply(500)
+    assert (await storage.read_refs("team/long")).heads == {"main": head}
+    server.intercept = lambda request: Reply(500)
+    with pytest.raises(StorageError, match="HTTP 500"):
+        await storage.read_refs("team/long")
+
+
+async def test_a_dot_name_is_read_but_no_listing_proves_it_gone(storage, server):
+    Repo.create(server.root, "team/.github")
+    assert (await storage.presence("team/.github")).state == "present"
+    assert (await storage.presence("team/.profile")).state == "unverified"

@@ -67,7 +67,10 @@ def test_a_name_is_two_harmless_parts_or_is_refused_printably(name):
         assert str(error).isprintable()
     else:
         assert len(parts) == 2
-        assert all(part[0] in "aé" and part.isprintable() for part in parts)
+        assert parts[0][0] in "aé"
+        assert parts[1][0] in "aé."
+        assert parts[1] not in (".", "..")
+        assert name.isprintable()
 
 
 async def test_the_documented_example_runs(monkeypatch, repo, mirrors):
