@@ -1,5 +1,6 @@
 """The oldest versions that pyproject.toml allows do work."""
 
+import os
 import tomllib
 
 import pytest
@@ -33,4 +34,5 @@ def test_the_floors_pass_the_tests(tmp_path):
     environment.install("--editable", ROOT, *PROJECT["dependency-groups"]["dev"], *floors)
 
     options = ("--all", "-q", "-p", "no:cacheprovider", "--basetemp", tmp_path / "tests")
-    run(environment.python, "-m", "pytest", *options, *FILES, "-k", " or ".join(WORDS), cwd=ROOT)
+    command = (environment.python, "-m", "pytest", *options, *FILES, "-k", " or ".join(WORDS))
+    run(*command, cwd=ROOT, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""})

@@ -30,7 +30,8 @@ def old(tmp_path_factory):
     run("git", "archive", "--prefix=source/", "--output", folder / "source.tar", RELEASE, cwd=ROOT)
     run("tar", "-xf", "source.tar", cwd=folder)
     environment = Environment(folder / "venv")
-    environment.install(folder / "source", "--constraints", folder / "source/requirements/dev.lock")
+    lock = folder / "source/requirements/dev.lock"
+    environment.install(folder / "source", "--constraints", lock, "--compile-bytecode")
     return environment.bin
 
 

@@ -20,6 +20,10 @@ class Proxy:
         self.replies_cut = 0
         threading.Thread(target=self._accept, daemon=True).start()
 
+    @property
+    def is_connected(self):
+        return bool(self._sockets)
+
     def cut(self):
         _close(*list(self._sockets))
 

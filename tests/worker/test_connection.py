@@ -1,6 +1,7 @@
 """The connection to the database: roles, proxies, TLS, slow queries and live ones."""
 
 import asyncio
+import gc
 import os
 import socket
 import ssl
@@ -251,6 +252,17 @@ async def test_live_queries_report_rows_until_they_end_or_are_cut(database, surr
                     pass
     monkeypatch.setattr(connection, "LIVE_SECONDS", 0.1)
     assert [row async for row in database.live(sql, {"n": 1})] == []
+
+
+async def test_a_client_that_is_dropped_unclosed_gives_up_its_connection(scribe):
+    with Proxy(database_port()) as proxy:
+        await connect(surreal_url=f"ws://127.0.0.1:{proxy.port}").count_jobs()
+
+        async def closed():
+            gc.collect()
+            return not proxy.is_connected
+
+        await eventually(closed)
 
 
 def test_plain_queries_dont_import_the_sdk(scribe):

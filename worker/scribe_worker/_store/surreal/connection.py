@@ -39,6 +39,11 @@ class Database:
         self._socket: Socket | None = None
         self._opening = asyncio.Lock()
 
+    def __del__(self) -> None:
+        # The loop holds the socket, so a client that is dropped unclosed would keep it for ever.
+        if self._socket is not None:
+            self._socket.abandon()
+
     async def query(
         self,
         sql: str,

@@ -42,6 +42,7 @@ class Socket:
         self._last_pong = 0.0
         self.on_notification: Callable[[Reply], None] = lambda notification: None
         self._connection = connection
+        self._pid = os.getpid()
         self._ids = itertools.count(1)
         # A request stays here until it is answered, even if its caller has left.
         self._unanswered: dict[int, asyncio.Future[tuple[Reply, bytes]]] = {}
@@ -122,6 +123,12 @@ class Socket:
         self._is_retired = True
         if not self._unanswered:
             self.abort()
+
+    def abandon(self) -> None:
+        """`abort`, from any thread. A forked child leaves its parent's connection alone."""
+        if self.is_open and os.getpid() == self._pid:
+            with suppress(RuntimeError):  # Its loop is closed.
+                self.reader.get_loop().call_soon_threadsafe(self.abort)
 
     def abort(self, cause: int = errno.ECONNRESET) -> None:
         """Close without the handshake, which a frozen server would never answer."""
