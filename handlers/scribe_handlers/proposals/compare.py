@@ -147,12 +147,9 @@ async def _changed_files(local: LocalRepository, bases: dict[Pair, str]) -> dict
 async def _merge(local: LocalRepository, target: str, pairs: Sequence[Pair]) -> dict[Pair, _Merge]:
     """Try each merge into `target`. Trees land in the scratch directory, and no commit is made."""
     request = _lines((target, pair.source) for pair in pairs)
-    # `git merge` obeys the .gitattributes of the branch that is checked out. Attributes can only
-    # name a program that the configuration defines, and the scratch directory's defines none.
-    # Git before 2.43 ignores this key. Its --attr-source is older, but crashed merge-tree then.
-    attributes = {"attr.tree": target}
+    # `git merge` obeys the .gitattributes of the branch that is checked out.
     result = await local.git(
-        "merge-tree", "--stdin", "--name-only", "--no-messages", stdin=request, config=attributes
+        "merge-tree", "--stdin", "--name-only", "--no-messages", stdin=request, attributes_of=target
     )
     # Each merge is 1 if clean or 0, its tree, its conflicts and an empty field.
     records = [record.split("\0") for record in result.text.split("\0\0")[:-1]]

@@ -14,7 +14,7 @@ import aiohttp
 from yarl import URL
 
 from scribe_handlers.storage.errors import StorageError
-from scribe_handlers.storage.git import run_git
+from scribe_handlers.storage.git import config_environment, run_git
 from scribe_handlers.storage.network import network_failure
 from scribe_worker import ConfigError
 
@@ -199,11 +199,7 @@ class Connection:
         """Any user can read a command line, but only its own can read a process's environment."""
         if self._authorization is None:
             return {}
-        return {
-            "GIT_CONFIG_COUNT": "1",
-            "GIT_CONFIG_KEY_0": "http.extraHeader",
-            "GIT_CONFIG_VALUE_0": f"Authorization: {self._authorization()}",
-        }
+        return config_environment("http.extraHeader", f"Authorization: {self._authorization()}")
 
     async def _git_tls(self) -> dict[str, str]:
         config = {}

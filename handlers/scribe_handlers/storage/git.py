@@ -125,6 +125,11 @@ async def run_git(
     return GitResult(status, bytes(output.stdout), bytes(output.stderr))
 
 
+def config_environment(key: str, value: str) -> dict[str, str]:
+    """One item of configuration for `env`, which unlike `config` stays out of the command line."""
+    return {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": key, "GIT_CONFIG_VALUE_0": value}
+
+
 def _kill_tree(pid: int) -> None:
     """Kill git and, where /proc names them, its helpers, which would go on with a fetch."""
     children: list[str] = []

@@ -1,11 +1,11 @@
 """A throw-away git directory that borrows another's objects."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from scribe_handlers.storage.errors import GitError
-from scribe_handlers.storage.git import DEFAULT_MAX_BYTES, GitResult, run_git
+from scribe_handlers.storage.git import DEFAULT_MAX_BYTES, GitResult, config_environment, run_git
 
 # Git exits 128 whatever went wrong, so only its words, fixed by LC_ALL=C, tell of damage.
 DAMAGE = re.compile(
@@ -48,9 +48,15 @@ class LocalRepository:
         ok: Collection[int] = (0,),
         timeout: float | None = None,
         max_bytes: int = DEFAULT_MAX_BYTES,
-        config: Mapping[str, str] | None = None,
+        attributes_of: str | None = None,
     ) -> GitResult:
-        """`run_git` in this directory. A mirror that a command finds damaged is rebuilt."""
+        """`run_git` in this directory. A mirror that a command finds damaged is rebuilt.
+
+        The .gitattributes of the commit `attributes_of` apply, with git 2.43 or later. They can
+        name only the programs that the configuration defines, and this directory's defines none.
+        """
+        # Older versions ignore this key. --attr-source is older, but crashed merge-tree until then.
+        env = config_environment("attr.tree", attributes_of) if attributes_of else None
         try:
             result = await run_git(
                 command,
@@ -60,7 +66,7 @@ class LocalRepository:
                 ok=ok,
                 timeout=timeout,
                 max_bytes=max_bytes,
-                config=config,
+                env=env,
             )
         except GitError as error:
             self._note_damage(error.stderr)
