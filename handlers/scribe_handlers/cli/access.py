@@ -43,7 +43,8 @@ class _Options:
             return ""
         # Only certificates: a server's PEM file can hold its key too, and this text is handed out.
         pattern = r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----"
-        if found := re.findall(pattern, _read(self.ca_file, "SCRIBE_AUTH_CA_FILE")):
+        found = re.findall(pattern, _read(self.ca_file, "SCRIBE_AUTH_CA_FILE"))
+        if found:
             return "\n".join([*found, ""])
         raise ConfigError(f"SCRIBE_AUTH_CA_FILE ({self.ca_file}) must hold a PEM certificate")
 

@@ -68,7 +68,7 @@ async def _jobs(jobs: Client, rename: Rename, cursor: str | None) -> Moved:
             built_in.append([jobs.realm, job.type, job.key])
         else:
             others.append([jobs.realm, job.type, job.key])
-    # The proposals wake their own job when they arrive.
+    # The proposals' job is woken once they have all arrived.
     wakes = [assets.wake(job.type, rename.to) for job in page.items if job.type in assets.QUEUES]
     if page.items:
         variables = {"built_in": built_in, "others": others, **_names(rename)}
@@ -98,6 +98,7 @@ async def _proposals(jobs: Client, rename: Rename, cursor: str | None) -> Moved:
     store = ProposalStore(jobs)
     proposals = await store.page(rename.target, 0, PROPOSALS_PER_BATCH)
     if not proposals:
+        await jobs.wake_many(map(store.wake, await store.tracked_in(rename.to)))
         return _until_empty(0)
     new_numbers = {}
     if rename.renumber:

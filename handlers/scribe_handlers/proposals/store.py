@@ -183,17 +183,17 @@ class ProposalStore:
     async def move(
         self, proposals: Sequence[Proposal], new_name: str, new_numbers: Mapping[int, int]
     ) -> None:
-        """Move one repository's proposals with their snapshots and feeds, in one transaction."""
+        """Move one repository's proposals with their snapshots and feeds, in one transaction.
+
+        It wakes no job. A running job's writes to its row would conflict with every next batch.
+        """
         moves = []
-        tracked = set()
         for proposal in proposals:
             destination = Tracked(new_name, proposal.incarnation)
-            tracked.add(destination)
             number = new_numbers.get(proposal.number, proposal.number)
             moves.append({"number": proposal.number, "new_number": number, "job": destination.key})
         await self._run(
             "move",
-            wakes=[self.wake(each) for each in tracked],
             repo=proposals[0].repo,
             new_name=new_name,
             moves=_json(moves),

@@ -203,11 +203,12 @@ class Connection:
 
     async def _git_tls(self) -> dict[str, str]:
         config = {}
+        system_cas = ssl.get_default_verify_paths().cafile
         if self._ca_file:
             # Without the second, curl would go on trusting the system's folder of CAs as well.
             config = {"http.sslCAInfo": str(self._ca_file), "http.sslCAPath": os.devnull}
-        elif system := ssl.get_default_verify_paths().cafile:
-            config = {"http.sslCAInfo": system}
+        elif system_cas:
+            config = {"http.sslCAInfo": system_cas}
         if self._named != self._base:
             # Git checks the name in the URL, so that name is pinned to the endpoint's addresses.
             addresses = ",".join(await self._addresses())
