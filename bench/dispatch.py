@@ -7,6 +7,7 @@ import uvloop
 
 from bench.lab import OURS, new_lab
 from scribe_worker._backend import Backend
+from scribe_worker._model.registry import Policy
 from scribe_worker._supervisor.dispatcher import Dispatcher
 from scribe_worker.records import NEVER
 from scribe_worker.settings import VARIABLES, Settings
@@ -42,12 +43,12 @@ async def _measure(settings: Settings, rows: str, count: int) -> dict[str, float
 
         rate = settings.dispatch_rate
         dispatcher = Dispatcher(
-            servers.repository, servers.queue("default"), "default", ["job"], rate
+            servers.store.jobs, servers.queue("default"), "default", {"job": Policy()}, rate
         )
         costs = []
         for _ in range(ROUNDS):
             began = time.monotonic()
-            await dispatcher.dispatch((await servers.repository.read()).now, ["job"])
+            await dispatcher.dispatch(await servers.store.jobs.now(), ["job"])
             costs.append((time.monotonic() - began) * 1000)
             await dispatcher.rest()
         if not (await servers.queue("default").claim(["job"], "check", 1, 1000)).ids[49:]:

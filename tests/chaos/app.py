@@ -61,14 +61,14 @@ def without(text, *checks):
 
 # The checker must fail when a fence is removed. The supervisor imports this module too.
 if os.environ.get("CHAOS_REMOVE") == "generation":
-    from scribe_worker._store.surreal.repository import _SQL
+    from scribe_worker._store.surreal.settling import SQL
 
-    _SQL["retire"] = without(_SQL["retire"], "generation IN $generations")
-    _SQL["update"] = without(_SQL["update"], "generation = $write.generation")
+    SQL["retire"] = without(SQL["retire"], "generation IN $generations")
+    SQL["update"] = without(SQL["update"], "generation = $write.generation")
 elif os.environ.get("CHAOS_REMOVE") == "token":
-    from scribe_worker._queue.valkey import queue as leases
+    from scribe_worker._queue.valkey import queue
 
-    leases._FINISH = leases.Script(without(leases._FINISH.source, "owner == token"))
+    queue._NOTIFY = queue.Script(without(queue._NOTIFY.source, "owner == token"))
 
 if skew := float(os.environ.get("CLOCK_SKEW", 0)):
     import time_machine

@@ -13,6 +13,7 @@ from pathlib import Path
 import uvloop
 
 from scribe_worker import QueryError, Unavailable, connect
+from scribe_worker._model.hints import Hint
 from scribe_worker.records import JobId
 
 LONG_KEYS = 3
@@ -40,7 +41,7 @@ async def main(name, seed):
             return await asyncio.sleep(0.1)
         print(json.dumps({"key": key, "count": count}), file=record)
         if count and chance.random() < 0.9:  # The rest are left to the dispatcher.
-            jobs._servers.hints.add("default", JobId(type, key))
+            jobs._backend.hints.add("default", Hint(JobId(type, key)))
         return None
 
     async def bursts(lane):

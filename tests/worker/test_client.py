@@ -147,11 +147,13 @@ async def test_a_transaction_commits_its_writes_and_wakes_together(jobs, ending)
     assert [job.key for job in (await jobs.list_jobs()).items] == ["yes"]
 
 
-async def test_a_committed_wake_is_hinted_and_a_delayed_one_is_not(jobs):
+async def test_a_committed_wake_is_hinted_and_a_delayed_one_gets_a_timer(jobs):
     await jobs.wake_many([Wake("t", "now"), Wake("t", "later", delay=5)])
     await jobs.close()
     with redis() as valkey:
-        [ready] = valkey.keys(f"*{jobs.realm}*")
+        [ready] = valkey.keys(f"*{jobs.realm}*ready*")
+        [timers] = valkey.keys(f"*{jobs.realm}*timers")
+        assert valkey.zrange(timers, 0, -1) == ["t later"]
         assert valkey.zrange(ready, 0, -1) == ["t now"]
 
 
@@ -160,7 +162,9 @@ async def test_jobs_and_history_are_paged_counted_and_deleted_by_a_payload_field
     wakes = [Wake(f"t{n % 2}", f"{n:02}", {"re.po": repo}) for n, repo in enumerate(repos)]
     await jobs.wake_many(wakes)
     event = {"kind": "failed", "attempt": 1, "seconds": 0}
-    await servers.history.add([(Event(type=w.type, key=w.key, **event), w.payload) for w in wakes])
+    await servers.store.history.add(
+        [(Event(type=w.type, key=w.key, **event), exactly(w.payload)) for w in wakes]
+    )
     where = {"re.po": "acme/a"}
     async with connect(realm=f"{jobs.realm}x") as neighbour:
         await neighbour.wake_many(wakes)
@@ -186,19 +190,19 @@ async def test_jobs_and_history_are_paged_counted_and_deleted_by_a_payload_field
 async def test_history_keeps_the_newest_fifty_and_expires_only_for_retired_jobs(jobs, servers):
     await jobs.wake("t", "live")
     for attempts in (range(1, 40), range(40, 56)):
-        await servers.history.add(
+        await servers.store.history.add(
             [
-                (Event(type="t", key=key, kind="failed", attempt=attempt, seconds=0), {})
+                (Event(type="t", key=key, kind="failed", attempt=attempt, seconds=0), b"{}")
                 for attempt in attempts
                 for key in ("live", "retired")
             ]
         )
     assert [event.attempt for event in await jobs.history("t", "live")] == list(range(55, 5, -1))
-    await servers.history.expire(timedelta(hours=1), None)
+    await servers.store.history.expire(timedelta(hours=1), None)
     assert await jobs.count_history() == 100
-    await servers.history.expire(timedelta(0), None)
+    await servers.store.history.expire(timedelta(0), None)
     assert await jobs.history("t", "retired") == []
-    assert len(await servers.history.of(JobId("t", "live"))) == 50
+    assert len(await servers.store.history.of(JobId("t", "live"))) == 50
 
 
 async def test_migrations_apply_once_and_a_failed_one_leaves_nothing(jobs):

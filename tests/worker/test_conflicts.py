@@ -46,7 +46,10 @@ async def test_clients_that_start_together_install_the_schema_once():
         versions, applied = await clients[0].transaction(
             "SELECT VALUE version FROM background_job_schema; SELECT VALUE n FROM step"
         )
-        assert (versions, sorted(applied)) == ([2, len(schema.MIGRATIONS)], [1, 2])
+        assert (versions, sorted(applied)) == (
+            [2, len(schema.MIGRATIONS), len(schema.ADDITIONS)],
+            [1, 2],
+        )
         await asyncio.gather(*(client.close() for client in clients))
 
 

@@ -79,6 +79,7 @@ async def test_doctor_refuses_a_user_without_roles(lab, user):
     checks = lab.json("doctor", "--app", "tests.support.app:app", code=1, **settings)
     [failed] = [check for check in checks if not check["ok"]]
     assert "VIEWER role" in failed["detail"]
+    assert "VIEWER role" in lab.run("--app", "tests.support.app:app", code=1, **settings).stderr
 
 
 @pytest.mark.parametrize(

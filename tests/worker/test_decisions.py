@@ -15,9 +15,9 @@ from loguru import logger
 
 from scribe_worker import App, ConfigError, Next, Park, PublicError, Signal, read_secret
 from scribe_worker._model.failure import describe
+from scribe_worker._model.retry import backoff
 from scribe_worker._model.schedule import Cron
 from scribe_worker._observe import log
-from scribe_worker._supervisor.outcomes import backoff
 from scribe_worker.settings import Settings
 from scribe_worker.testing import Result, run_handler
 from tests.support.worker import ROOT
@@ -80,7 +80,7 @@ def test_a_repeating_error_is_logged_once_a_period_with_the_count_between(monkey
 def test_cron_follows_its_zone_through_a_clock_change():
     nine = Cron("0 9 * * *", "Europe/Paris")
     saturday = nine.first(datetime(2027, 3, 27, tzinfo=UTC))
-    assert (saturday.hour, nine.following(saturday, saturday).hour) == (8, 7)
+    assert (saturday.hour, nine.following(saturday, saturday, saturday).hour) == (8, 7)
 
 
 @pytest.mark.parametrize(

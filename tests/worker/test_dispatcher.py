@@ -6,10 +6,16 @@ from itertools import pairwise
 import pytest
 
 from scribe_worker import Wake
+from scribe_worker._model.registry import Policy
 from scribe_worker._model.wakes import check
+from scribe_worker._queue.protocol import Notice, Room, Terms, Then
+from scribe_worker._store.protocol import Scanned
 from scribe_worker._supervisor import dispatcher as module
 from scribe_worker._supervisor.dispatcher import Dispatcher
 from scribe_worker._supervisor.scan import SECOND, SLOW_COMMIT, Scan
+from scribe_worker.records import JobId
+
+POLICIES = {"a": Policy(), "b": Policy()}
 
 
 @pytest.fixture
@@ -21,19 +27,21 @@ def second(servers, monkeypatch):
     async def run(dispatcher, types="ab"):
         dispatcher._period_ends = 0
         for _ in range(2):  # An early round gets no rows of its own.
-            await dispatcher.dispatch((await servers.repository.read()).now, types)
-        return [id.key for id in (await queue.claim("ab", "token", 600, 1000)).ids]
+            await dispatcher.dispatch(await servers.store.jobs.now(), types)
+        claimed = await queue.claim(Terms(POLICIES, 600, 10), "token", Room(1000))
+        return [each.id.key for each in claimed.taken]
 
     return run
 
 
 def dispatcher(servers, rate):
-    return Dispatcher(servers.repository, servers.queue("q"), "q", "ab", rate)
+    return Dispatcher(servers.store.jobs, servers.queue("q"), "q", POLICIES, rate)
 
 
 async def wake(servers, type, keys, delay=1e-6):
     """Delayed wakes share one runAt."""
-    await servers.repository.wake([check(Wake(type, str(k), delay=delay), "q") for k in keys])
+    wakes = [check(Wake(type, str(key), delay=delay), "q") for key in keys]
+    await servers.store.jobs.wake(wakes, await servers.store.jobs.now())
 
 
 async def test_it_reads_at_most_its_rate_and_gets_through_leased_rows_with_one_run_at(
@@ -62,7 +70,7 @@ async def test_a_sweep_ends_despite_steady_arrivals_and_then_finds_what_it_passe
     await wake(servers, "a", range(30))
     capped = dispatcher(servers, 10)
     [passed, *_] = await second(capped)
-    await servers.queue("q").finish([(module.JobId("a", passed), "token", "done")])
+    await servers.queue("q").notify([Notice(JobId("a", passed), "token", Then.DONE)])
     for round in range(10):
         await wake(servers, "a", (f"new{round}.{n}" for n in range(50)))
         if passed in await second(capped):
@@ -79,11 +87,11 @@ async def test_it_sleeps_only_until_the_next_job_is_due(servers, second):
 
 def test_sweeps_skip_the_dead_stretch_but_never_a_live_row():
     scan, floors = Scan("t"), []
-    live = [(50 * SECOND, "old")]
+    live = [Scanned(50 * SECOND, "old")]
     for now, rows in ((100, live), (101, live), (102, []), (103, [])):
-        [lane] = scan.lanes(now * SECOND, from_start=False)
+        [lane] = scan.stretches(now * SECOND, from_start=False)
         floors.append(lane.cursor.at)
         lane.advance(rows, 10)
     assert floors == [0, 50 * SECOND - 1, 50 * SECOND - 1, 102 * SECOND - SLOW_COMMIT - 1]
     assert all(a <= b for a, b in pairwise(floors))
-    assert scan.lanes(104 * SECOND, from_start=True)[0].cursor.at == 0
+    assert scan.stretches(104 * SECOND, from_start=True)[0].cursor.at == 0

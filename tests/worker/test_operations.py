@@ -180,7 +180,13 @@ def test_status_top_and_metrics_show_the_same_work(lab, jobs, request):
         "--concurrency", "1", WORKER_METRICS_FILE=metrics, WORKER_RETRY_MIN_SECONDS=500
     )
     lab.wait_runs(NASTY)
-    [status] = until(lambda: [s for s in lab.json("status") if s["replicas"][0]["slots"][0]])
+
+    def status_with_the_run():
+        [status] = lab.json("status")
+        [slot] = status["replicas"][0]["slots"]
+        return slot and slot["key"] == NASTY and status
+
+    status = until(status_with_the_run)
     fields = ("due", "running", "scheduled", "retrying")
     assert {b["type"]: [b[name] for name in fields] for b in status["backlog"]} == {
         "gated": [2, 1, 0, 0],

@@ -138,7 +138,7 @@ async def test_a_silent_valkey_does_not_hold_up_a_producer(jobs):
         proxy.silent = True
         async with connect(valkey_url=f"redis://127.0.0.1:{proxy.port}") as producer:
             await producer.wake("t", "k")
-            assert not producer._servers.hints._sender.done()  # It returned with the hint stuck.
+            assert not producer._backend.hints._sender.done()  # It returned with the hint stuck.
     assert await jobs.get("t", "k")
 
 

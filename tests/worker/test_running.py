@@ -82,12 +82,12 @@ def test_the_row_decides_whatever_valkey_says(lab, jobs):
     assert [run["key"] for run in lab.runs()] == ["due"]
 
 
-def test_the_next_page_goes_behind_other_jobs(lab, jobs):
+def test_the_next_page_goes_behind_other_jobs_and_types_take_turns(lab, jobs):
     jobs.wake_many([Wake("pages", "a", {"left": 3}), Wake("pages", "b", {"left": 1})])
     jobs.wake("plain", "c")
     jobs.close()  # Sends its hints.
     lab.start("--concurrency", "1")
-    assert [run["key"] for run in lab.wait_runs(count=5)] == ["a", "b", "c", "a", "a"]
+    assert [run["key"] for run in lab.wait_runs(count=5)] == ["a", "c", "b", "a", "a"]
 
 
 def test_replicas_share_a_backlog_and_run_each_job_once(lab, jobs):

@@ -21,7 +21,7 @@ ZONES = (
 def occurrences(schedule, now, count):
     found = [schedule.first(now)]
     while len(found) < count:
-        found.append(schedule.following(found[-1], found[-1]))
+        found.append(schedule.following(found[-1], found[-1], found[-1]))
     return found
 
 
@@ -32,7 +32,7 @@ def test_a_daily_job_runs_once_on_the_night_that_repeats_its_hour(expression):
     tomorrow = datetime(2027, 11, 1, 1, 30, tzinfo=UTC)
     assert occurrences(daily, once - MINUTE, 2) == [once, tomorrow]
     assert daily.first(datetime(2027, 10, 31, 1, tzinfo=UTC)) == tomorrow
-    assert daily.following(once, once - MINUTE) == tomorrow  # The clock was set back.
+    assert daily.following(once, once, once - MINUTE) == tomorrow  # The clock was set back.
 
 
 def changes(zone):
@@ -117,8 +117,8 @@ def test_a_bad_expression_says_which_part(cron, cause):
         App().handler("t", cron=cron)
 
 
-@pytest.mark.parametrize(("ended", "following"), [(-5, 10), (3, 10), (19, 10), (20, 20), (95, 90)])
-def test_every_counts_from_when_it_was_due_and_makes_up_for_one_run(ended, following):
+@pytest.mark.parametrize(("began", "following"), [(-5, 10), (3, 10), (19, 20), (20, 30), (95, 100)])
+def test_every_counts_from_when_it_was_due_and_a_late_run_serves_all_before_it(began, following):
     due = datetime(2027, 1, 1, tzinfo=UTC)
-    found = Every(10).following(due, due + timedelta(seconds=ended))
+    found = Every(10).following(due, due + timedelta(seconds=began), due + timedelta(hours=1))
     assert found == due + timedelta(seconds=following)

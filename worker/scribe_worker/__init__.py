@@ -7,30 +7,57 @@ if TYPE_CHECKING:
     from scribe_worker.app import App
     from scribe_worker.blocking import BlockingClient, connect_blocking
     from scribe_worker.client import Client, connect
-    from scribe_worker.errors import ConfigError, InvalidJob, PublicError, QueryError, Unavailable
-    from scribe_worker.job import Job, Next, Park, Retry, Signal, Wake
-    from scribe_worker.records import Event, Failure, JobRecord, Page
+    from scribe_worker.errors import (
+        ConfigError,
+        GiveUp,
+        InvalidJob,
+        JobDead,
+        PublicError,
+        QueryError,
+        Unavailable,
+    )
+    from scribe_worker.job import Child, Done, Job, Next, Park, Retry, Signal, Wait, Wake
+    from scribe_worker.job_type import JobType, Limit
+    from scribe_worker.records import (
+        Event,
+        Failure,
+        JobRecord,
+        JobState,
+        Page,
+        Progress,
+        ResultRecord,
+    )
     from scribe_worker.settings import read_secret
     from scribe_worker.text import printable
 
 __all__ = [
     "App",
     "BlockingClient",
+    "Child",
     "Client",
     "ConfigError",
+    "Done",
     "Event",
     "Failure",
+    "GiveUp",
     "InvalidJob",
     "Job",
+    "JobDead",
     "JobRecord",
+    "JobState",
+    "JobType",
+    "Limit",
     "Next",
     "Page",
     "Park",
+    "Progress",
     "PublicError",
     "QueryError",
+    "ResultRecord",
     "Retry",
     "Signal",
     "Unavailable",
+    "Wait",
     "Wake",
     "connect",
     "connect_blocking",
@@ -38,7 +65,7 @@ __all__ = [
     "read_secret",
 ]
 
-_LIGHTEST_FIRST = ("errors", "text", "job", "records", "settings", "app", "client", "blocking")
+_LIGHTEST_FIRST = "errors text job_type job records settings app client blocking"
 
 if not TYPE_CHECKING:
 
@@ -46,7 +73,10 @@ if not TYPE_CHECKING:
         if name in __all__:
             from importlib import import_module
 
-            for home in _LIGHTEST_FIRST:
+            for home in _LIGHTEST_FIRST.split():
                 if found := getattr(import_module(f"{__name__}.{home}"), name, None):
                     return found
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

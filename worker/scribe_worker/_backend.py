@@ -1,41 +1,75 @@
-"""The connections to both servers and the adapters over them, for one event loop."""
+"""The store and the queues, for one event loop. Only this module names an adapter."""
 
-from typing import Self
+import time
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple, Self
 
+from scribe_worker._model.hints import Hint, Place
+from scribe_worker._model.wakes import CheckedWake
 from scribe_worker._queue.hints import Hints
+from scribe_worker._queue.protocol import Endings, Queue
 from scribe_worker._queue.valkey.connection import Valkey
-from scribe_worker._store.surreal import schema
+from scribe_worker._queue.valkey.queue import ValkeyEndings, ValkeyQueue
+from scribe_worker._store.protocol import Store
 from scribe_worker._store.surreal.connection import Database
-from scribe_worker._store.surreal.controls import Controls
-from scribe_worker._store.surreal.paging import History, Jobs
-from scribe_worker._store.surreal.repository import SurrealJobRepository
+from scribe_worker._store.surreal.store import SurrealStore
+from scribe_worker._store.surreal.wakes import as_call
 from scribe_worker.settings import Settings
+
+__all__ = ["Backend", "Moment", "as_call"]
+
+
+class Moment(NamedTuple):
+    """The store's time, and this process's own when that was read."""
+
+    now: datetime | None
+    monotonic: float
 
 
 class Backend:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.database = Database(settings)
-        self.repository = SurrealJobRepository(self.database, settings.realm)
-        self.jobs = Jobs(self.database, settings.realm)
-        self.history = History(self.database, settings.realm)
-        self.controls = Controls(self.database, settings.realm)
+        self.database = Database(settings)  # For `doctor`, which examines the servers themselves.
         self.valkey = Valkey(settings)
-        self.hints = Hints(self.valkey, settings)
-        self.queue = self.hints.queue
-        self._migrated = False
+        self.endings: Endings = ValkeyEndings(self.valkey, settings)
+        self.hints = Hints(self.queue, self.endings)
+        self.store: Store = SurrealStore(self.database, settings.realm, self.hints.add)
+        self.no_glances_until = 0.0  # Readers leave a queue that didn't answer alone until then.
+        self._queues: dict[str, Queue] = {}
+        self._installed = False
+
+    def queue(self, name: str) -> Queue:
+        if name not in self._queues:
+            self._queues[name] = ValkeyQueue(self.valkey, self.settings, name)
+        return self._queues[name]
 
     async def ready(self) -> Self:
         """Install or upgrade the schema, the first time."""
-        if not self._migrated:
-            await schema.migrate(self.database)
-            self._migrated = True
+        if not self._installed:
+            await self.store.install()
+            self._installed = True
         return self
+
+    async def moment_for(self, wakes: Sequence[CheckedWake]) -> Moment:
+        """Reading the store's clock is a round trip, which only timed wakes need."""
+        timed = any(wake.needs_clock for wake in wakes)
+        now = await self.store.jobs.now() if timed else None
+        return Moment(now, time.monotonic())
+
+    def hint(self, wakes: Iterable[CheckedWake], moment: Moment) -> None:
+        """Tell the queues of wakes that have been committed."""
+        elapsed = time.monotonic() - moment.monotonic
+        for wake in wakes:
+            delay = 0.0
+            if moment.now is not None and wake.needs_clock:
+                delay = (wake.latest(moment.now) - moment.now).total_seconds() - elapsed
+            self.hints.add(wake.queue, Hint(wake.id, Place(wake.priority, wake.group), delay))
 
     async def close(self) -> None:
         await self.hints.close()
         await self.valkey.close()
-        await self.database.close()
+        await self.store.close()
 
     async def __aenter__(self) -> Self:
         try:

@@ -1,32 +1,38 @@
-"""An application's job types, start-up steps and remedies."""
+"""An application's handlers and hooks."""
 
-import asyncio
-import importlib
 import inspect
-import os
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from types import MappingProxyType
+from typing import Any, Protocol, TypeVar, overload
 
-import msgspec
-
-from scribe_worker._model import failure, validation
+from scribe_worker._model import failure
+from scribe_worker._model.registry import Handler, Hook, Policy, Registry
 from scribe_worker._model.schedule import Cron, Every, Schedule
 from scribe_worker.errors import ConfigError
+from scribe_worker.job import Done, Job, Next, Park, Retry, Signal, Wait
+from scribe_worker.job_type import JobType, Limit, TypeName
 from scribe_worker.records import JobRecord
 
 F = TypeVar("F", bound=Callable[..., Any])
-R = TypeVar("R", bound=Callable[[JobRecord], str])
+P = TypeVar("P")
+R = TypeVar("R")
+Remedy = TypeVar("Remedy", bound=Callable[[JobRecord], str])
+
+Returned = Done[R] | Next[P] | Retry[P] | Park[P] | Wait | None
 
 
-@dataclass(frozen=True)
-class Handler:
-    function: Callable[..., Any]
-    decoder: msgspec.json.Decoder[Any]
-    is_async: bool
-    timeout: float | None
-    schedule: Schedule | None
+class _Typed(Protocol[P, R]):
+    """A decorator that takes only handlers whose annotations agree with their JobType."""
+
+    @overload
+    def __call__(
+        self, function: Callable[[Job[P], Signal], Awaitable[Returned[R, P]]], /
+    ) -> Callable[[Job[P], Signal], Coroutine[Any, Any, Returned[R, P]]]: ...
+
+    @overload
+    def __call__(
+        self, function: Callable[[Job[P], Signal], Returned[R, P]], /
+    ) -> Callable[[Job[P], Signal], Returned[R, P]]: ...
 
 
 class App:
@@ -34,10 +40,32 @@ class App:
 
     def __init__(self) -> None:
         self._handlers: dict[str, Handler] = {}
-        self._checks: list[Callable[[], Any]] = []
-        self._startups: list[Callable[..., Any]] = []
         self._remedies: dict[str, Callable[[JobRecord], str]] = {}
+        self._checks: list[Hook] = []
+        self._startups: list[Hook] = []
+        self._lifespans: list[Hook] = []
+        self._middleware: list[Hook] = []
+        self._failure_hooks: list[Hook] = []
 
+    @overload
+    def handler(
+        self,
+        type: JobType[P, R],
+        *,
+        timeout: float | None = None,
+        every: float | None = None,
+        cron: str | None = None,
+        tz: str = "UTC",
+        max_attempts: int | None = None,
+        backoff: tuple[float, float] | None = None,
+        priority: int = 0,
+        keep_result: float | None = None,
+        limit: Limit | None = None,
+        group_limit: Limit | None = None,
+        per_slot: int = 1,
+    ) -> _Typed[P, R]: ...
+
+    @overload
     def handler(
         self,
         type: str,
@@ -47,34 +75,71 @@ class App:
         every: float | None = None,
         cron: str | None = None,
         tz: str = "UTC",
-    ) -> Callable[[F], F]:
+        max_attempts: int | None = None,
+        backoff: tuple[float, float] | None = None,
+        priority: int = 0,
+        keep_result: float | None = None,
+        limit: Limit | None = None,
+        group_limit: Limit | None = None,
+        per_slot: int = 1,
+    ) -> Callable[[F], F]: ...
+
+    def handler(
+        self,
+        type: TypeName,
+        *,
+        payload: Any = None,
+        timeout: float | None = None,
+        every: float | None = None,
+        cron: str | None = None,
+        tz: str = "UTC",
+        max_attempts: int | None = None,
+        backoff: tuple[float, float] | None = None,
+        priority: int = 0,
+        keep_result: float | None = None,
+        limit: Limit | None = None,
+        group_limit: Limit | None = None,
+        per_slot: int = 1,
+    ) -> Any:
         """Register `function(job, signal)`, async or blocking, for a type of job.
 
-        `payload` is any type that msgspec decodes from a JSON object. A run longer than `timeout`
-        seconds is stopped and fails. `every` (seconds) or `cron` (in zone `tz`) makes it recur.
+        payload       with a plain name, the type to decode the payload into
+        timeout       seconds after which a run is stopped, and fails
+        every, cron   make it recur: in seconds, or by an expression in the zone `tz`
+        max_attempts  failures after which the job is dead; by default it is retried for ever
+        backoff       the shortest and the longest wait after a failure, in seconds
+        priority      for wakes that give none; higher goes first
+        keep_result   seconds for which to keep a result, or the fact that the job finished
+        limit         caps the type's runs, and `group_limit` each of its groups' runs
+        per_slot      how many runs of an async handler may share one executor
         """
-        if not validation.is_name(type):
-            raise ConfigError(f"A job's type must be {validation.NAME_RULE}: @app.handler('a.b').")
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-            raise ConfigError(f"The timeout of {type} must be a positive number of seconds.")
-        if every is not None and cron is not None:
-            raise ConfigError(f"Give {type} either every= or cron=, not both.")
-        schedule: Schedule | None = None
-        if every is not None:
-            schedule = Every(every)
-        elif cron is not None:
-            schedule = Cron(cron, tz)
+        if not isinstance(type, JobType):
+            type = JobType(type, payload=payload)
+        elif payload is not None:
+            raise ConfigError(f"Give the payload of {type} to its JobType, not to the handler.")
+        job_type = type
+        policy = Policy(
+            timeout=timeout,
+            schedule=_schedule(job_type.name, every, cron, tz),
+            max_attempts=max_attempts,
+            backoff=backoff,
+            priority=priority,
+            keep_result=keep_result,
+            limit=limit,
+            group_limit=group_limit,
+            per_slot=per_slot,
+        )
+        policy.check(job_type.name)
 
         def register(function: F) -> F:
-            if type in self._handlers:
-                raise ConfigError(f"{type} has two handlers; remove or rename one.")
-            try:
-                inspect.signature(function).bind(None, None)
-            except TypeError:
-                raise ConfigError(f"The handler of {type} must take (job, signal).") from None
-            decoder = msgspec.json.Decoder(payload or dict[str, Any])
-            is_async = inspect.iscoroutinefunction(function)
-            self._handlers[type] = Handler(function, decoder, is_async, timeout, schedule)
+            _require_arguments(function, f"The handler of {job_type}", "job", "signal")
+            is_async = _is_async(function)
+            if per_slot > 1 and not (is_async or _is_async(inspect.unwrap(function))):
+                raise ConfigError(
+                    f"per_slot needs an async handler, and that of {job_type} blocks: "
+                    "the jobs in a slot share one thread, so each would hold up the others."
+                )
+            self._add_handler(Handler(job_type, function, is_async or per_slot > 1, policy))
             failure.trust(function)
             return function
 
@@ -82,9 +147,7 @@ class App:
 
     def check(self, function: F) -> F:
         """Register `function()` to run before any job. Raising ConfigError refuses the start."""
-        self._checks.append(function)
-        failure.trust(function)
-        return function
+        return _add(self._checks, function)
 
     def startup(self, function: F) -> F:
         """Register `async function(jobs: Client)` to run beside the jobs at each start.
@@ -93,51 +156,103 @@ class App:
         """
         if not inspect.iscoroutinefunction(function):
             raise ConfigError("A start-up task must be `async def task(jobs)`.")
-        self._startups.append(function)
-        failure.trust(function)
-        return function
+        return _add(self._startups, function)
 
-    def remedy(self, code: str) -> Callable[[R], R]:
+    def lifespan(self, function: F) -> F:
+        """Register a generator, async or plain, that each executor enters once.
+
+        The dict that it yields becomes `job.resources`, and it resumes when the executor leaves.
+        """
+        _require_generator(function, "A lifespan")
+        _require_arguments(function, "A lifespan")
+        return _add(self._lifespans, function)
+
+    def middleware(self, function: F) -> F:
+        """Register a generator `function(job)`, async or plain, that yields once around each run.
+
+        The first is outermost. The handler's exception is raised at the `yield`.
+        """
+        _require_generator(function, "A middleware")
+        _require_arguments(function, "A middleware", "job")
+        return _add(self._middleware, function)
+
+    def on_failure(self, function: F) -> F:
+        """Register `function(job, failure, error)`. After a timeout or crash, `error` is None."""
+        _require_arguments(function, "An on_failure hook", "job", "failure", "error")
+        return _add(self._failure_hooks, function)
+
+    def remedy(self, code: str) -> Callable[[Remedy], Remedy]:
         """Register `function(job)`, whose text `jobs show` prints for a failure with this code."""
 
-        def register(function: R) -> R:
+        def register(function: Remedy) -> Remedy:
             self._remedies[code] = function
             return function
 
         return register
 
+    def include(self, other: "App") -> None:
+        """Add the handlers, hooks and remedies that another App has by now."""
+        if not isinstance(other, App):
+            raise ConfigError(f"include takes an App, not {type(other).__name__}.")
+        for handler in other._handlers.values():
+            if self._handlers.get(handler.type.name) is not handler:
+                self._add_handler(handler)
+        self._remedies = other._remedies | self._remedies
+        for ours, theirs in (
+            (self._checks, other._checks),
+            (self._startups, other._startups),
+            (self._lifespans, other._lifespans),
+            (self._middleware, other._middleware),
+            (self._failure_hooks, other._failure_hooks),
+        ):
+            # Two included apps may both have included a third.
+            ours.extend([hook for hook in theirs if hook not in ours])
 
-async def run_checks(app: App) -> None:
-    for check in app._checks:
-        # On a thread, so that a blocking check may call `asyncio.run`, as a blocking handler may.
-        if inspect.isawaitable(result := await asyncio.to_thread(check)):
-            await result
+    def _add_handler(self, handler: Handler) -> None:
+        if handler.type.name in self._handlers:
+            raise ConfigError(f"{handler.type} has two handlers; remove or rename one.")
+        self._handlers[handler.type.name] = handler
+
+    def _freeze(self) -> Registry:
+        return Registry(
+            handlers=MappingProxyType(dict(self._handlers)),
+            remedies=MappingProxyType(dict(self._remedies)),
+            checks=tuple(self._checks),
+            startups=tuple(self._startups),
+            lifespans=tuple(self._lifespans),
+            middleware=tuple(self._middleware),
+            failure_hooks=tuple(self._failure_hooks),
+        )
 
 
-def load(name: str, *, tracebacks: bool = False) -> App:
-    """Import `MODULE:ATTR`, looking in the current directory first."""
-    module_name, _, attribute = name.partition(":")
-    attribute = attribute or "app"
-    if not all(part.isidentifier() for part in module_name.split(".")) or name.endswith(".py"):
-        raise ConfigError(f"The app {name!r} must be written MODULE:ATTR, like tasks:app.")
-    sys.path.insert(0, os.getcwd())  # noqa: PTH109
+def _schedule(type: str, every: float | None, cron: str | None, zone: str) -> Schedule | None:
+    if every is not None and cron is not None:
+        raise ConfigError(f"Give {type} either every= or cron=, not both.")
+    if every is not None:
+        return Every(every)
+    if cron is not None:
+        return Cron(cron, zone)
+    return None
+
+
+def _add(hooks: list[Hook], function: F) -> F:
+    hooks.append(function)
+    failure.trust(function)
+    return function
+
+
+def _is_async(function: Hook) -> bool:
+    call = type(function).__call__
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(call)
+
+
+def _require_arguments(function: Hook, what: str, *names: str) -> None:
     try:
-        module = importlib.import_module(module_name)
-    except ConfigError:
-        raise
-    except ModuleNotFoundError as error:
-        raise ConfigError(
-            f"Can't import the app {name}: there is no module {error.name!r}. "
-            "Install it, or run from the folder that holds it."
-        ) from None
-    except (Exception, SystemExit) as error:
-        if tracebacks:
-            sys.excepthook(type(error), error, error.__traceback__)
-        raise ConfigError(
-            f"Can't import the app {name}: {failure.summary(failure.describe(error))}. "
-            f"Run python -c 'import {module_name}' to see why."
-        ) from None
-    app = getattr(module, attribute, None)
-    if not isinstance(app, App):
-        raise ConfigError(f"{module_name} has no App named {attribute!r}; add {attribute} = App().")
-    return app
+        inspect.signature(function).bind(*names)
+    except TypeError:
+        raise ConfigError(f"{what} must take ({', '.join(names)}).") from None
+
+
+def _require_generator(function: Hook, what: str) -> None:
+    if not (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
+        raise ConfigError(f"{what} must be a generator: a function, async or plain, that yields.")

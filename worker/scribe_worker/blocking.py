@@ -31,7 +31,9 @@ class BlockingClient:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self.realm, self.queue, self.wake_sql = client.realm, client.queue, client.wake_sql
+        self.realm = client.realm
+        self.queue = client.queue
+        self.wake_sql = client.wake_sql
         self._bridge = Bridge()
 
     wake = _blocking(Client.wake)
@@ -41,13 +43,21 @@ class BlockingClient:
     transaction = _blocking(Client.transaction)
     migrate = _blocking(Client.migrate)
     get = _blocking(Client.get)
+    result = _blocking(Client.result)
     history = _blocking(Client.history)
+    retry = _blocking(Client.retry)
+    park = _blocking(Client.park)
+    cancel = _blocking(Client.cancel)
+    pause = _blocking(Client.pause)
+    resume = _blocking(Client.resume)
     list_jobs = _blocking(Client.list_jobs)
     list_history = _blocking(Client.list_history)
+    list_results = _blocking(Client.list_results)
     count_jobs = _blocking(Client.count_jobs)
     count_history = _blocking(Client.count_history)
     delete_jobs = _blocking(Client.delete_jobs)
     delete_history = _blocking(Client.delete_history)
+    delete_results = _blocking(Client.delete_results)
 
     def close(self) -> None:
         self._bridge.close(self._client.close())

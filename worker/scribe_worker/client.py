@@ -2,23 +2,30 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast
 
-from scribe_worker._model import validation
-from scribe_worker._model.wakes import CheckedWake, as_statement, check
-from scribe_worker.errors import InvalidJob
+import msgspec
+
+from scribe_worker import _steering
+from scribe_worker._awaiting import Awaiting
+from scribe_worker._model import failure, validation
+from scribe_worker._model.codec import Misfit
+from scribe_worker._model.wakes import CheckedWake, batches, check
+from scribe_worker._observe.wake_spans import traced
+from scribe_worker._store.protocol import Action, Ending, Statements, Where
+from scribe_worker.errors import InvalidJob, JobDead
 from scribe_worker.job import Wake
-from scribe_worker.records import Event, JobId, JobRecord, Page
+from scribe_worker.job_type import JobType, TypeName, name_of
+from scribe_worker.records import Event, JobId, JobRecord, JobState, Page, ResultRecord
 from scribe_worker.settings import Settings, producer_settings
 
 if TYPE_CHECKING:
     from scribe_worker._backend import Backend
 
-Where = Mapping[str, str | int | bool]
-
-BATCH_WAKES = 1000
-BATCH_BYTES = 2 * 1024 * 1024
+P = TypeVar("P")
+R = TypeVar("R")
 
 
 def connect(**settings: object) -> "Client":
@@ -34,7 +41,8 @@ class Client:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._servers: Backend | None = None
+        self._backend: Backend | None = None
+        self._awaiting: Awaiting | None = None
         self._home: tuple[int, asyncio.AbstractEventLoop] | None = None
 
     @property
@@ -43,45 +51,69 @@ class Client:
 
     @property
     def queue(self) -> str:
-        """Where new jobs go unless a wake names a queue."""
+        """Where new jobs go unless a wake or a JobType names a queue."""
         return self._settings.queue
 
     async def wake(
         self,
-        type: str,
+        type: str | JobType[P, Any],
         key: str,
         *,
-        payload: Any = None,
+        payload: P | None = None,
         delay: float = 0,
         queue: str | None = None,
+        priority: int | None = None,
+        group: str | None = None,
+        at: datetime | None = None,
+        postpone: bool = False,
+        max_delay: float | None = None,
     ) -> None:
-        """Have a job run no later than `delay` seconds from now, creating it if need be."""
-        await self.wake_many([Wake(type, key, payload, delay, queue)])
+        """Have a job run, creating it if need be.
+
+        payload    replaces the stored one
+        delay, at  run no later than this; by default, now
+        priority   -100 to 100, and higher goes first; by default the handler's
+        group      whose job it is, such as a tenant; like `queue`, fixed when the job is created
+        postpone   may also move the job later, from a time that a postponing wake set
+        max_delay  with `postpone`, run within this long of the first such wake
+        """
+        wake = Wake(type, key, payload, delay, queue, priority, group, at, postpone, max_delay)
+        await self.wake_many([wake])
 
     async def wake_many(self, wakes: Iterable[Wake]) -> None:
         """Check all the wakes, then commit them up to a thousand at a time."""
-        for batch in _batches(self._check(wakes)):
-            servers = await self._ready()
-            await servers.repository.wake(batch)
-            _hint(servers, batch)
+        for batch in batches(self._check(wakes)):
+            backend = await self._ready()
+            with traced(batch):
+                moment = await backend.moment_for(batch)
+                await backend.store.jobs.wake(batch, moment.now)
+            backend.hint(batch, moment)
 
     async def ensure(
         self,
-        type: str,
+        type: str | JobType[P, Any],
         key: str,
         *,
-        payload: Any = None,
+        payload: P | None = None,
         delay: float = 0,
         queue: str | None = None,
+        priority: int | None = None,
+        group: str | None = None,
+        at: datetime | None = None,
+        postpone: bool = False,
+        max_delay: float | None = None,
     ) -> None:
-        """Create a job if it is missing. An existing one keeps its time, payload and backoff."""
-        await self.ensure_many([Wake(type, key, payload, delay, queue)])
+        """Create a job if it is missing. An existing one is left exactly as it is."""
+        wake = Wake(type, key, payload, delay, queue, priority, group, at, postpone, max_delay)
+        await self.ensure_many([wake])
 
     async def ensure_many(self, wakes: Iterable[Wake]) -> None:
-        for batch in _batches(self._check(wakes)):
-            servers = await self._ready()
-            await servers.repository.ensure(batch)
-            _hint(servers, batch)
+        for batch in batches(self._check(wakes)):
+            backend = await self._ready()
+            with traced(batch):
+                moment = await backend.moment_for(batch)
+                await backend.store.jobs.ensure(batch, moment.now)
+            backend.hint(batch, moment)
 
     async def transaction(
         self, sql: str, variables: Mapping[str, Any] | None = None, *, wakes: Iterable[Wake] = ()
@@ -89,85 +121,194 @@ class Client:
         """Run SurrealQL statements and wakes all or nothing, retrying conflicts.
 
         Leave out BEGIN and COMMIT. Returns each statement's result; THROW raises QueryError.
+        An early RETURN commits what came before it, and the wakes.
         """
         checked = self._check(wakes)
-        servers = await self._ready()
-        results = await servers.repository.transact(sql, dict(variables or {}), checked)
-        _hint(servers, checked)
+        backend = await self._ready()
+        with traced(checked):
+            moment = await backend.moment_for(checked)
+            statements = Statements(sql, variables or {})
+            results = await backend.store.sql.transact(statements, checked, moment.now)
+        backend.hint(checked, moment)
         return results
 
     def wake_sql(
         self,
-        type: str,
+        type: str | JobType[P, Any],
         key: str,
         *,
-        payload: Any = None,
+        payload: P | None = None,
         delay: float = 0,
         queue: str | None = None,
+        priority: int | None = None,
+        group: str | None = None,
+        at: datetime | None = None,
+        postpone: bool = False,
+        max_delay: float | None = None,
     ) -> tuple[str, dict[str, str]]:
         """Return a statement and its variables, for a transaction that you run yourself."""
-        return as_statement(check(Wake(type, key, payload, delay, queue), self.queue), self.realm)
+        from scribe_worker._backend import as_call
+
+        wake = Wake(type, key, payload, delay, queue, priority, group, at, postpone, max_delay)
+        return as_call(check(wake, self.queue), self.realm)
 
     async def migrate(self, name: str, migrations: Sequence[str]) -> None:
         """Bring a schema of your own up to date: each step once, however many clients try."""
-        from scribe_worker._store.surreal import schema
-
-        if not validation.is_name(name) or name == schema.NAME or isinstance(migrations, str):
+        if not validation.is_name(name) or isinstance(migrations, str):
             raise InvalidJob("migrate takes your schema's own name and a list of SurrealQL steps.")
-        await schema.migrate((await self._ready()).database, name, migrations)
+        backend = await self._ready()
+        await backend.store.sql.migrate(name, migrations)
 
-    async def get(self, type: str, key: str) -> JobRecord | None:
-        return (await (await self._ready()).jobs.get(JobId.checked(type, key)))[0]
+    async def get(self, type: TypeName, key: str) -> JobRecord | None:
+        id = _id(type, key)
+        backend = await self._ready()
+        job = await backend.store.records.get(id)
+        if job is not None:
+            [job] = await _steering.with_running(backend, [job])
+        return job
 
-    async def history(self, type: str, key: str) -> list[Event]:
+    async def result(
+        self, type: str | JobType[Any, R], key: str, *, timeout: float | None = None
+    ) -> R:
+        """Wait until a job has finished with no wake pending, and return its result.
+
+        Raises JobDead if it has given up, TimeoutError after `timeout` seconds, and LookupError if
+        it has ended and no result is kept.
+        """
+        id = _id(type, key)
+        if timeout is not None:
+            validation.check_delay(timeout, "timeout")
+        backend = await self._ready()
+        self._awaiting = self._awaiting or Awaiting(backend)
+        try:
+            async with asyncio.timeout(timeout):
+                ending = await self._awaiting.ending(id)
+        except TimeoutError:
+            # However short the timeout, a job that has ended gives its result.
+            [ending] = await backend.store.results.endings([id])
+        if not ending.settled:
+            raise TimeoutError(f"{id.type} {key!r} has not finished after {timeout:g} s.")
+        return cast(R, _result(type, id, ending))
+
+    async def history(self, type: TypeName, key: str) -> list[Event]:
         """A job's recorded runs, newest first."""
-        return await (await self._ready()).history.of(JobId.checked(type, key))
+        id = _id(type, key)
+        backend = await self._ready()
+        return await backend.store.history.of(id)
+
+    async def retry(self, type: TypeName, key: str) -> bool:
+        """Make a job due now, a dead one with all its attempts. Returns whether it exists."""
+        return await self._change("retry", type, key)
+
+    async def park(self, type: TypeName, key: str) -> bool:
+        """Keep a job from running until it is woken. Returns whether it exists."""
+        return await self._change("park", type, key)
+
+    async def cancel(self, type: TypeName, key: str) -> bool:
+        """Delete a job, and stop it if it is running. Returns whether it exists."""
+        return await self._change("cancel", type, key)
+
+    async def pause(self, *, type: TypeName | None = None, queue: str | None = None) -> None:
+        """Start no more jobs of a type or a queue, until `resume`. Running ones finish."""
+        await self._switch("pause", type, queue)
+
+    async def resume(self, *, type: TypeName | None = None, queue: str | None = None) -> None:
+        await self._switch("resume", type, queue)
 
     async def list_jobs(
         self,
         where: Where | None = None,
         *,
-        type: str | None = None,
+        type: TypeName | None = None,
         after: str | None = None,
         limit: int = 500,
     ) -> Page[JobRecord]:
         """Examine `limit` jobs, by type and key, for those whose payload has `where`'s fields."""
-        return (await (await self._ready()).jobs.page(where, type, after, limit))[0]
+        backend = await self._ready()
+        page = await backend.store.records.page(where, _name(type), after, limit)
+        return Page(await _steering.with_running(backend, page.items), page.after)
 
     async def list_history(
         self,
         where: Where | None = None,
         *,
-        type: str | None = None,
+        type: TypeName | None = None,
         after: str | None = None,
         limit: int = 500,
     ) -> Page[Event]:
         """As `list_jobs`, matching the payload that each run began with."""
-        return (await (await self._ready()).history.page(where, type, after, limit))[0]
+        backend = await self._ready()
+        return await backend.store.history.page(where, _name(type), after, limit)
 
-    async def count_jobs(self, where: Where | None = None, *, type: str | None = None) -> int:
-        return await (await self._ready()).jobs.count(where, type)
+    async def list_results(
+        self,
+        where: Where | None = None,
+        *,
+        type: TypeName | None = None,
+        after: str | None = None,
+        limit: int = 500,
+    ) -> Page[ResultRecord]:
+        """As `list_jobs`, matching the payload that each job finished with."""
+        backend = await self._ready()
+        return await backend.store.results.page(where, _name(type), after, limit)
 
-    async def count_history(self, where: Where | None = None, *, type: str | None = None) -> int:
-        return await (await self._ready()).history.count(where, type)
+    async def count_jobs(self, where: Where | None = None, *, type: TypeName | None = None) -> int:
+        backend = await self._ready()
+        return await backend.store.records.count(where, _name(type))
+
+    async def count_history(
+        self, where: Where | None = None, *, type: TypeName | None = None
+    ) -> int:
+        backend = await self._ready()
+        return await backend.store.history.count(where, _name(type))
 
     async def delete_jobs(
-        self, where: Where, *, type: str | None = None, after: str | None = None, limit: int = 500
+        self,
+        where: Where,
+        *,
+        type: TypeName | None = None,
+        after: str | None = None,
+        limit: int = 500,
     ) -> Page[JobRecord]:
         """Delete and return the page that `list_jobs` would give. Running jobs are stopped."""
-        table = (await self._ready()).jobs
-        return (await table.page(_narrow(where), type, after, limit, delete=True))[0]
+        backend = await self._ready()
+        page = await backend.store.records.delete(_narrow(where), _name(type), after, limit)
+        _steering.forget(backend, page.items)
+        return page
 
     async def delete_history(
-        self, where: Where, *, type: str | None = None, after: str | None = None, limit: int = 500
+        self,
+        where: Where,
+        *,
+        type: TypeName | None = None,
+        after: str | None = None,
+        limit: int = 500,
     ) -> Page[Event]:
-        table = (await self._ready()).history
-        return (await table.page(_narrow(where), type, after, limit, delete=True))[0]
+        """Delete and return the page that `list_history` would give."""
+        backend = await self._ready()
+        return await backend.store.history.delete(_narrow(where), _name(type), after, limit)
+
+    async def delete_results(
+        self,
+        where: Where,
+        *,
+        type: TypeName | None = None,
+        after: str | None = None,
+        limit: int = 500,
+    ) -> Page[ResultRecord]:
+        """Delete and return the page that `list_results` would give."""
+        backend = await self._ready()
+        return await backend.store.results.delete(_narrow(where), _name(type), after, limit)
 
     async def close(self) -> None:
-        servers, self._servers = self._servers, None
-        if servers is not None and self._home == _here():
-            await servers.close()
+        backend = self._backend
+        awaiting = self._awaiting
+        self._backend = None
+        self._awaiting = None
+        if backend is not None and self._home == _here():
+            if awaiting is not None:
+                await awaiting.close()
+            await backend.close()
 
     async def __aenter__(self) -> Self:
         try:
@@ -182,19 +323,49 @@ class Client:
 
     async def _ready(self) -> "Backend":
         # A connection belongs to one process and loop; a client made at import outlives both.
-        if self._servers is None or self._home != _here():
-            # The drivers are some 45 MB, which an app should not pay until it uses them.
+        if self._backend is None or self._home != _here():
+            # The drivers are large, and an app should not pay for them until it uses them.
             from scribe_worker._backend import Backend
 
-            self._servers, self._home = Backend(self._settings), _here()
-        return await self._servers.ready()
+            self._backend = Backend(self._settings)
+            self._awaiting = None
+            self._home = _here()
+        return await self._backend.ready()
 
     def _check(self, wakes: Iterable[Wake]) -> list[CheckedWake]:
         return [check(wake, self.queue) for wake in wakes]
 
+    async def _change(self, action: Action, type: TypeName, key: str) -> bool:
+        id = _id(type, key)
+        backend = await self._ready()
+        return await _steering.change(backend, action, [id]) == 1
+
+    async def _switch(
+        self, action: Literal["pause", "resume"], type: TypeName | None, queue: str | None
+    ) -> None:
+        if type is not None and queue is None:
+            what = "type"
+            name = name_of(type)
+        elif queue is not None and type is None:
+            what = "queue"
+            name = queue
+        else:
+            raise InvalidJob(f"Give {action} either type= or queue=.")
+        validation.check_name(what, name)
+        backend = await self._ready()
+        await backend.store.controls.switch(action, f"{what}:{name}")
+
 
 def _here() -> tuple[int, asyncio.AbstractEventLoop]:
     return os.getpid(), asyncio.get_running_loop()
+
+
+def _id(type: TypeName, key: str) -> JobId:
+    return JobId.checked(name_of(type), key)
+
+
+def _name(type: TypeName | None) -> str | None:
+    return None if type is None else name_of(type)
 
 
 def _narrow(where: Where) -> Where:
@@ -203,20 +374,23 @@ def _narrow(where: Where) -> Where:
     return where
 
 
-def _hint(servers: "Backend", wakes: Iterable[CheckedWake]) -> None:
-    for wake in wakes:
-        if not wake.micros:
-            servers.hints.add(wake.queue, JobId(wake.type, wake.key))
-
-
-def _batches(wakes: list[CheckedWake]) -> Iterator[list[CheckedWake]]:
-    batch: list[CheckedWake] = []
-    size = 0
-    for wake in wakes:
-        batch.append(wake)
-        size += len(wake.payload or b"")
-        if len(batch) == BATCH_WAKES or size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def _result(type: TypeName, id: JobId, ending: Ending) -> object:
+    job = ending.job
+    if job is not None and job.state is JobState.DEAD:
+        why = job.last_error
+        if job.failure is not None:
+            why = job.failure.message or failure.summary(job.failure)
+        code = job.failure.code if job.failure else None
+        raise JobDead(f"{id.type} {id.key!r} has given up: {why}", code=code)
+    if ending.result is None:
+        raise LookupError(
+            f"No result is kept for {id.type} {id.key!r}: it was never woken, was cancelled or "
+            "parked, returned none, or its result has expired."
+        )
+    result = ending.result.result
+    if result is None or not isinstance(type, JobType):
+        return result
+    try:
+        return type._results.decode(msgspec.json.encode(result))
+    except Misfit as misfit:
+        raise InvalidJob(f"The stored result of {type} doesn't fit {misfit}.") from None

@@ -30,3 +30,11 @@ class QueryError(Exception):
     def __init__(self, message: str, *, code: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class GiveUp(PublicError):
+    """Raised by a handler whose job can never succeed. The job is dead, with no further attempt."""
+
+
+class JobDead(PublicError):
+    """The job whose result was awaited has given up. `code` is its failure's."""

@@ -1,6 +1,7 @@
 """Stored jobs and their history, as clients read them."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -9,9 +10,38 @@ from scribe_worker._model import validation
 
 T = TypeVar("T")
 
-NEVER = datetime(9999, 12, 31, tzinfo=UTC)  # A parked job's runAt.
+# A job that is never due says why in its runAt alone. So the index can count each kind, and any
+# wake, an earlier release's too, revives it.
+NEVER = datetime(9999, 12, 31, tzinfo=UTC)  # It is parked.
+DEAD = NEVER + timedelta(hours=1)
+AWAITING = NEVER + timedelta(hours=2)  # It waits for its children, with no timeout.
 
 EventKind = Literal["failed", "crashed", "retry", "recovered", "progress"]
+
+
+class JobState(StrEnum):
+    DUE = "due"  # Its time has come, and it waits for a slot, its turn or a limit.
+    RUNNING = "running"
+    SCHEDULED = "scheduled"  # Its time is still to come.
+    RETRYING = "retrying"  # It failed, and is backing off.
+    WAITING = "waiting"  # For its children.
+    PARKED = "parked"  # Until it is woken.
+    DEAD = "dead"  # It gave up, and stays until it is retried, woken or cancelled.
+
+
+def state_of(
+    run_at: datetime, attempts: int, waits_until: datetime | None, now: datetime
+) -> JobState:
+    """A row's state. Only the queue knows whether a due job is running."""
+    if run_at == DEAD:
+        return JobState.DEAD
+    if NEVER <= run_at < DEAD:
+        return JobState.PARKED
+    if waits_until is not None and waits_until > now:
+        return JobState.WAITING
+    if run_at <= now:
+        return JobState.DUE
+    return JobState.RETRYING if attempts else JobState.SCHEDULED
 
 
 class JobId(NamedTuple):
@@ -37,6 +67,13 @@ class Failure(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     at: datetime | None = None
 
 
+class Progress(msgspec.Struct, frozen=True):
+    """What a handler last told `job.progress`."""
+
+    done: int | float
+    total: int | float | None = None
+
+
 class JobRecord(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """A row of `background_job`."""
 
@@ -51,10 +88,14 @@ class JobRecord(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     last_error: str | None = None
     failure: Failure | None = None
     created_at: datetime
+    state: JobState = JobState.DUE  # When it was read.
+    priority: int | None = None  # The highest that a wake gave. None leaves it to the handler.
+    group: str = ""
+    progress: Progress | None = None
 
     @property
     def parked(self) -> bool:
-        return self.run_at >= NEVER
+        return NEVER <= self.run_at < DEAD
 
 
 class Event(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,6 +110,20 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
     failure: Failure | None = None
     counts: dict[str, int] = {}
     at: datetime | None = None
+    gave_up: bool = msgspec.field(default=False, name="gaveUp")  # This failure was the last.
+    priority: int = 0
+    group: str = ""
+
+
+class ResultRecord(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """A row of `background_job_result`: how a job last finished."""
+
+    type: str
+    key: str
+    result: Any
+    seconds: float  # The length of its last run.
+    at: datetime
+    expires_at: datetime
 
 
 class Page(msgspec.Struct, Generic[T], frozen=True):

@@ -1,40 +1,44 @@
 """For handler authors: run one handler with no servers, or a real worker until it is idle."""
 
 import asyncio
-import inspect
+import contextvars
 import os
 import signal as signals
 import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from scribe_worker._executor import invoke
 from scribe_worker._executor.frames import Run
+from scribe_worker._executor.process import Process
+from scribe_worker._executor.run_context import RunContext
+from scribe_worker._executor.stepping import Trip, step_through
 from scribe_worker._model import validation
 from scribe_worker.app import App
 from scribe_worker.blocking import BlockingClient, connect_blocking
 from scribe_worker.errors import InvalidJob
-from scribe_worker.job import Next, Park, Retry, Signal, Stopped
-from scribe_worker.settings import VARIABLES
+from scribe_worker.job import Done, Next, Park, Retry, Signal, Stopped, Wait
+from scribe_worker.job_type import TypeName, name_of
+from scribe_worker.settings import VARIABLES, producer_settings
 
 __all__ = ["Result", "Sandbox", "run_handler", "run_handler_async"]
 
 
 @dataclass(frozen=True)
 class Result:
-    outcome: Next[Any] | Retry[Any] | Park[Any] | None
+    outcome: Done[Any] | Next[Any] | Retry[Any] | Park[Any] | Wait | None
     counts: dict[str, int]
     stopped: bool = False  # The signal was set, so a worker would discard the outcome.
 
 
 async def run_handler_async(
     app: App,
-    type: str,
+    type: TypeName,
     key: str = "test",
     *,
     payload: Any = None,
@@ -44,24 +48,47 @@ async def run_handler_async(
     signal: Signal | None = None,
 ) -> Result:
     """Run a handler once, checking its payload and outcome as a worker does. Errors propagate."""
-    if (handler := app._handlers.get(type)) is None:
-        raise InvalidJob(f"The app has no handler for {type}.")
+    registry = app._freeze()
+    name = name_of(type)
+    if name not in registry.handlers:
+        raise InvalidJob(f"The app has no handler for {name}.")
     signal = Signal() if signal is None else signal
-    encoded = validation.encode_payload({} if payload is None else payload)
-    run = Run(type, key, str(uuid.uuid4()), attempts, now or datetime.now(UTC), encoded)
-    job = invoke.job_for(handler, run, realm)
+    run = Run(
+        serial=0,
+        type=name,
+        key=key,
+        queue="default",
+        generation=str(uuid.uuid4()),
+        attempts=attempts,
+        now=now or datetime.now(UTC),
+        payload=validation.encode_payload({} if payload is None else payload),
+    )
+    context = RunContext(Process(registry, producer_settings(realm=realm)), run, lambda *_: None)
     try:
-        if inspect.iscoroutinefunction(handler.function):
-            returned = await handler.function(job, signal)
-        else:
-            returned = await asyncio.to_thread(handler.function, job, signal)
+        returned, _ = await _call(context, signal)
     except Stopped:
-        return Result(None, job.counts, stopped=True)
-    invoke.outcome_of(handler, job, returned, 0)
-    return Result(returned, job.counts, signal.is_set())
+        return Result(None, context.job_for_hooks().counts, stopped=True)
+    finally:
+        await context.process.close_client()
+    return Result(returned, context.job_for_hooks().counts, signal.is_set())
 
 
-def run_handler(app: App, type: str, key: str = "test", **options: Any) -> Result:
+async def _call(context: RunContext, signal: Signal) -> invoke.Called:
+    if context.handler.is_async:
+        return await invoke.call(context, signal, invoke.already_on_loop)
+    loop = asyncio.get_running_loop()
+
+    def complete(awaitable: Awaitable[Any], _: contextvars.Context) -> Any:
+        async def awaited() -> Any:
+            return await awaitable
+
+        return asyncio.run_coroutine_threadsafe(awaited(), loop).result()
+
+    calling = invoke.call(context, signal, Trip)
+    return await asyncio.to_thread(step_through, calling, contextvars.copy_context(), complete)
+
+
+def run_handler(app: App, type: TypeName, key: str = "test", **options: Any) -> Result:
     """`run_handler_async`, for tests that have no event loop."""
     return asyncio.run(run_handler_async(app, type, key, **options))
 

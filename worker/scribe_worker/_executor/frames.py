@@ -1,32 +1,56 @@
 """Messages between the supervisor and an executor: a 4-byte length, then MessagePack.
 
-There is no frame for "stop". The supervisor closes the executor's input, which a handler can
-notice without a thread or a signal handler, and a stopped executor is never used again.
+To stop a run that has an executor to itself, the supervisor also closes that executor's input. A
+blocking handler can notice that without a thread or a signal handler, and the executor is never
+used again.
 """
 
 from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
-from scribe_worker.records import Failure
+from scribe_worker._model.outcomes import Outcome
+from scribe_worker._model.rows import Link, Pass
+from scribe_worker.records import Failure, Progress
 
 T = TypeVar("T")
 
-MAX_BYTES = 1024 * 1024
+MOST_REPLY_BYTES = 1024 * 1024
+HOOK_SECONDS = 5.0  # For one failure's on_failure hooks, and for closing the lifespans.
 
 
-class Frame(msgspec.Struct, tag=True, tag_field="frame", array_like=True):
+class Frame(msgspec.Struct, tag=True, tag_field="frame", array_like=True, gc=False):
     pass
 
 
 class Run(Frame):
+    serial: int
     type: str
     key: str
+    queue: str
     generation: str
     attempts: int
     now: datetime
     payload: bytes
+    created_at: str = ""
+    name: str = ""  # Unique to this run, on any replica.
+    group: str = ""
+    traces: tuple[str, ...] = ()
+    parents: tuple[Link, ...] = ()
+    pass_: Pass | None = None
+    pass_step: int = 0
+
+
+class Stop(Frame):
+    """Set a run's signal. If it hasn't ended half way through `grace`, cancel what it awaits."""
+
+    serial: int
+    grace: float
+
+
+class OpenLifespans(Frame):
+    pass
 
 
 class RunChecks(Frame):
@@ -37,24 +61,59 @@ class RunStartups(Frame):
     pass
 
 
+class ReportFailure(Frame):
+    """Call the on_failure hooks for a run whose own executor couldn't."""
+
+    run: Run
+    failure: Failure
+
+
+Question = OpenLifespans | RunChecks | RunStartups | ReportFailure
+Request = Run | Stop | Question
+
+
 class Ready(Frame):
     pass
 
 
-class Outcome(Frame):
-    """How a run ended. The supervisor makes the last two kinds itself."""
-
-    kind: Literal["retire", "next", "park", "retry", "failed", "timeout", "crashed"]
-    delay: float = 0
-    at: datetime | None = None
-    payload: bytes | None = None
+class Answer(Frame):
     failure: Failure | None = None
+
+
+class Started(Frame):
+    """Sent only for a type whose starts are limited."""
+
+    serial: int
+
+
+class Progressed(Frame):
+    serial: int
+    progress: Progress
+
+
+class Ended(Frame):
+    serial: int
+    outcome: Outcome | None  # None if another run of the job saved first.
     counts: dict[str, int] = {}
-    peak_bytes: int = 0
+    grown_bytes: int = 0
+    may_have_saved: bool = False
+    reporting: bool = False  # Its on_failure hooks are still to run. `Reported` follows.
+    blocked_seconds: float = 0  # For how long a shared event loop stood still during the run.
 
 
-Request = Run | RunChecks | RunStartups
-Reply = Ready | Outcome
+class Reported(Frame):
+    serial: int
+
+
+class Stuck(Frame):
+    """A run has ignored its signal and its cancellation, while the event loop went on."""
+
+    serial: int
+    where: str | None
+
+
+RunReply = Started | Progressed | Ended | Reported | Stuck
+Reply = Ready | Answer | RunReply
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -67,19 +126,26 @@ def encode(frame: Frame) -> bytes:
 class Reader(Generic[T]):
     """Turns a pipe's bytes into frames. Raises ValueError for anything else."""
 
-    def __init__(self, decoder: msgspec.msgpack.Decoder[T]) -> None:
+    def __init__(self, decoder: msgspec.msgpack.Decoder[T], most_bytes: int = 2**32) -> None:
         self._decode = decoder.decode
+        self._most_bytes = most_bytes
         self._buffer = b""
 
     def feed(self, data: bytes) -> list[T]:
         frames = []
         buffer = self._buffer + data
-        while len(buffer) >= 4:
-            if (end := 4 + int.from_bytes(buffer[:4])) > MAX_BYTES:
+        start = 0
+        while len(buffer) - start >= 4:
+            size = int.from_bytes(buffer[start : start + 4])
+            if size > self._most_bytes:
                 raise ValueError("The frame is too long.")
+            end = start + 4 + size
             if len(buffer) < end:
                 break
-            frames.append(self._decode(buffer[4:end]))
-            buffer = buffer[end:]
-        self._buffer = buffer
+            try:
+                frames.append(self._decode(buffer[start + 4 : end]))
+            except msgspec.DecodeError:
+                raise ValueError("This is not a frame.") from None
+            start = end
+        self._buffer = buffer[start:]
         return frames

@@ -1,80 +1,161 @@
-"""From a row to a handler's arguments, and from what the handler returns to an outcome."""
+"""The one path by which a handler is called, whether it is async, blocking or under test."""
 
 import inspect
-import re
-from datetime import datetime, timedelta
-from typing import Any
+from collections.abc import Awaitable, Callable
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+from datetime import datetime
+from typing import Any, NamedTuple
 
-import msgspec
-
-from scribe_worker._executor.frames import Outcome, Run
-from scribe_worker._model import schedule, validation
-from scribe_worker.app import Handler
+from scribe_worker._executor.run_context import RunContext
+from scribe_worker._model import outcomes, validation
+from scribe_worker._model.codec import Misfit
+from scribe_worker._model.outcomes import Outcome
+from scribe_worker._observe import log, tracing
 from scribe_worker.errors import PublicError
-from scribe_worker.job import Job, Next, Park, Retry
+from scribe_worker.job import Done, Job, Next, Park, Retry, Signal, Wait
+from scribe_worker.records import Failure
 
-# The parts of msgspec's messages that come from the type rather than from the payload.
-_MISSING = re.compile(r"Object missing required field `(\w+)`")
-_PATH = re.compile(r" - at `(\$[\w.\[\]]*)`$")
-
-
-class InvalidPayload(PublicError):
-    pass
+# Makes something awaitable from here. For a blocking handler, that is a trip to the event loop.
+OnLoop = Callable[[Awaitable[Any]], Awaitable[Any]]
 
 
 class InvalidOutcome(PublicError):
     pass
 
 
-def job_for(handler: Handler, run: Run, realm: str) -> Job[Any]:
-    return Job(
+class Called(NamedTuple):
+    returned: Any
+    outcome: Outcome
+
+
+def already_on_loop(awaitable: Awaitable[Any]) -> Awaitable[Any]:
+    return awaitable
+
+
+async def call(context: RunContext, signal: Signal, on_loop: OnLoop) -> Called:
+    """Run the middleware and the handler, and commit a Wait. Their errors propagate."""
+    run = context.run
+    with tracing.processing(
+        queue=run.queue,
         type=run.type,
         key=run.key,
-        payload=_decode(handler, run.payload, "stored"),
         attempts=run.attempts,
-        realm=realm,
-        generation=run.generation,
-        now=run.now,
+        group=run.group,
+        traces=run.traces,
+    ):
+        job = context.open_job()
+        if context.process.registry.middleware:
+            called = await _through_middleware(context, job, signal, on_loop)
+        else:
+            called = await _call_handler(context, job, signal, on_loop)
+        # What a stopped run returns is discarded, so it must wake nothing.
+        if isinstance(called.returned, Wait) and not signal.is_set():
+            await on_loop(context.wait(job.client, called.returned))
+    return called
+
+
+async def report_failure(
+    context: RunContext, failure: Failure, error: BaseException | None, on_loop: OnLoop
+) -> None:
+    """Call each on_failure hook. The outcome has been sent by now, so none can lose it."""
+    job = context.job_for_hooks()
+    for hook in context.process.registry.failure_hooks:
+        try:
+            result = hook(job, failure, error)
+            if inspect.isawaitable(result):
+                await on_loop(result)
+        except BaseException as raised:
+            log.error("hook_failed", hook="on_failure", diagnostic=log.diagnose(raised))
+            log.handler_raised(raised)
+
+
+async def _call_handler(
+    context: RunContext, job: Job[Any], signal: Signal, on_loop: OnLoop
+) -> Called:
+    returned = context.handler.function(job, signal)
+    while returned is not None and inspect.isawaitable(returned):
+        returned = await on_loop(returned)
+    return Called(returned, _outcome_of(context, returned))
+
+
+async def _through_middleware(
+    context: RunContext, job: Job[Any], signal: Signal, on_loop: OnLoop
+) -> Called:
+    raised: BaseException | None = None
+    async with AsyncExitStack() as stack:
+        try:
+            for middleware in context.process.registry.middleware:
+                if inspect.isasyncgenfunction(middleware):
+                    manager = asynccontextmanager(middleware)(job)
+                    await stack.enter_async_context(_OnLoopManager(manager, on_loop))
+                else:
+                    stack.enter_context(contextmanager(middleware)(job))
+            called = await _call_handler(context, job, signal, on_loop)
+        except BaseException as error:
+            raised = error
+            raise
+    if raised is not None:  # A middleware caught it. There is still no outcome, so the run failed.
+        raise raised
+    return called
+
+
+class _OnLoopManager:
+    def __init__(self, manager: AbstractAsyncContextManager[Any], on_loop: OnLoop) -> None:
+        self._manager = manager
+        self._on_loop = on_loop
+
+    async def __aenter__(self) -> None:
+        await self._on_loop(self._manager.__aenter__())
+
+    async def __aexit__(self, *error: Any) -> bool:
+        return bool(await self._on_loop(self._manager.__aexit__(*error)))
+
+
+_FINISHED = outcomes.Finished()
+
+
+def _outcome_of(context: RunContext, returned: object) -> Outcome:
+    match returned:
+        case None:
+            return _FINISHED
+        case Done():
+            return outcomes.Finished(_result(context, returned.result))
+        case Next():
+            at = returned.at and datetime.fromisoformat(returned.at.isoformat())  # Not a subclass.
+            payload = _payload(context, returned.payload)
+            delay = float(returned.delay or 0)
+            return outcomes.Rescheduled(delay, at, payload, bool(returned.new_pass))
+        case Retry():
+            after = None if returned.delay is None else float(returned.delay)
+            return outcomes.Retried(_payload(context, returned.payload), after)
+        case Park():
+            return outcomes.Parked(_payload(context, returned.payload))
+        case Wait():
+            return outcomes.Waiting()
+    raise InvalidOutcome(
+        f"The handler returned {type(returned).__name__}; "
+        "return None, Done(...), Next(...), Retry(...), Park(...) or Wait(...).",
+        code="invalid_outcome",
     )
 
 
-def outcome_of(handler: Handler, job: Job[Any], returned: object, seconds: float) -> Outcome:
-    if returned is None:
-        if handler.schedule is None or job.key != schedule.KEY:
-            return Outcome("retire")
-        ended = job.now + timedelta(seconds=seconds)
-        return Outcome("next", at=handler.schedule.following(job.now, ended))
-    if inspect.iscoroutine(returned):
-        returned.close()
-        raise InvalidOutcome(
-            "The handler returned a coroutine; await it, or make its decorator's wrapper async.",
-            code="invalid_outcome",
-        )
-    if not isinstance(returned, Next | Retry | Park):
-        raise InvalidOutcome(
-            f"The handler returned {type(returned).__name__}; "
-            "return None, Next(...), Retry(...) or Park(...).",
-            code="invalid_outcome",
-        )
-    payload = None
-    if returned.payload is not None:
-        payload = validation.encode_payload(returned.payload)
-        _decode(handler, payload, "returned")  # Fail now, while the stored payload is still good.
-    if isinstance(returned, Next):
-        at = returned.at and datetime.fromisoformat(returned.at.isoformat())  # Not a subclass.
-        return Outcome("next", float(returned.delay or 0), at, payload)
-    return Outcome("retry" if isinstance(returned, Retry) else "park", payload=payload)
+def _payload(context: RunContext, payload: object) -> bytes | None:
+    if payload is None:
+        return None
+    encoded = validation.encode_payload(payload)
+    context.decode_payload(encoded, "returned")  # Fail now, while the stored one is still good.
+    return encoded
 
 
-def _decode(handler: Handler, payload: bytes, which: str) -> Any:
+def _result(context: RunContext, result: object) -> bytes:
+    encoded = validation.encode_value(result, "result")
     try:
-        return handler.decoder.decode(payload)
-    except msgspec.ValidationError as error:
-        name = getattr(handler.decoder.type, "__name__", "the handler's type")
-        missing, path = _MISSING.match(str(error)), _PATH.search(str(error))
-        detail = (f" at {path[1]}" if path else "") + (
-            f": it lacks {missing[1]}" if missing else ""
-        )
-        raise InvalidPayload(
-            f"The {which} payload doesn't fit {name}{detail}.", code="invalid_payload"
-        ) from None
+        context.handler.type._results.decode(encoded)
+    except Misfit as misfit:
+        raise InvalidOutcome(f"The result doesn't fit {misfit}.", code="invalid_result") from None
+    return encoded

@@ -1,45 +1,33 @@
-"""An executor's life: read a request, run it, write the outcome."""
+"""An executor's life: read requests and act on them, until the supervisor closes its input."""
 
 import asyncio
+import contextvars
 import faulthandler
 import os
-import resource
-import select
-import sys
-import time
-from contextlib import suppress
-from typing import Any
+from collections import deque
+from collections.abc import Awaitable
+from contextlib import ExitStack
+from typing import Any, assert_never
 
 import msgspec
 import uvloop
-from loguru import logger
 from setproctitle import setproctitle
 
 from scribe_worker._executor import frames, invoke
-from scribe_worker._executor.frames import Outcome, Request, Run, RunChecks
+from scribe_worker._executor.frames import Question, Request, Run
+from scribe_worker._executor.process import Process
+from scribe_worker._executor.replies import Replies
+from scribe_worker._executor.run_context import RunContext
+from scribe_worker._executor.runs import Runs
+from scribe_worker._executor.stepping import Trip, step_through
+from scribe_worker._loading import run_checks
 from scribe_worker._model import failure
-from scribe_worker._observe import log
-from scribe_worker.app import App, Handler, run_checks
+from scribe_worker._model.registry import Registry
+from scribe_worker._observe import log, tracing
 from scribe_worker.client import Client
-from scribe_worker.job import Job, Signal, Stopped
 from scribe_worker.settings import Settings
-from scribe_worker.text import printable
 
-COUNTS_KEPT = 32
-_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
-
-
-class _PipeSignal(Signal):
-    """Set once the supervisor has closed this executor's input."""
-
-    def __init__(self, pipe: int) -> None:
-        super().__init__()
-        self._pipe = pipe
-
-    def wait_blocking(self, timeout: float | None = None) -> bool:
-        hangup = select.poll()
-        hangup.register(self._pipe, select.POLLHUP)
-        return bool(hangup.poll(None if timeout is None else max(timeout, 0) * 1000))
+READ_BYTES = 65536
 
 
 class ExecutorLoop:
@@ -48,140 +36,149 @@ class ExecutorLoop:
     Blocking handlers run on the main thread outside it, where they may call `asyncio.run`.
     """
 
-    def __init__(
-        self, app: App, settings: Settings, name: str, pipes: list[int], tracebacks: bool
-    ) -> None:
-        self._app, self._settings, self._tracebacks = app, settings, tracebacks
-        self._input, self._output, self._faults = pipes
+    def __init__(self, registry: Registry, settings: Settings, name: str, pipes: list[int]) -> None:
+        self._input, output, self._faults = pipes
         self._title = f"scribe-worker: {name}"
-        self._pid = os.getpid()
-        self._signal = _PipeSignal(self._input)
+        self._process = Process(registry, settings)
+        self._replies = Replies(output)
+        self._runs = Runs(self._process, self._replies, self._input, self._title)
         self._reader = frames.Reader[Request](msgspec.msgpack.Decoder(Request))
-        self._arrived: asyncio.Future[Request | None] | None = None
+        self._outside: deque[Run | Question] = deque()  # Requests to serve outside the loop.
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._idling = False  # The loop is running only to wait for the next of those.
+        self._closed = False
+        self._plain_lifespans = ExitStack()
+        self._living: asyncio.Task[None] | None = None
+        self._leaving = asyncio.Event()
 
     def serve(self) -> None:
         faulthandler.enable(self._faults, all_threads=False)
         setproctitle(self._title)
-        self._send(frames.Ready())
-        loop: asyncio.AbstractEventLoop | None = None
-        request = self._read()
-        while request is not None:
-            if isinstance(request, Run) and not self._app._handlers[request.type].is_async:
-                self._run_blocking(request)
-                request = loop.run_until_complete(self._serve_async(None)) if loop else self._read()
-                continue
-            if loop is None:
-                loop = uvloop.new_event_loop()
-                loop.add_reader(self._input, self._on_readable, loop)
-            request = loop.run_until_complete(self._serve_async(request))
-
-    async def _serve_async(self, request: Request | None) -> Run | None:
-        """Serve requests until one needs a blocking handler, and return that one."""
-        while True:
-            if request is None:
-                if self._signal.is_set():
-                    return None
-                self._arrived = asyncio.get_running_loop().create_future()
-                if (request := await self._arrived) is None:
-                    return None
-            if not isinstance(request, Run):
-                await self._start_up(request)
-            elif self._app._handlers[request.type].is_async:
-                await self._run_async(request)
+        self._replies.send(frames.Ready())
+        while request := self._next_outside():
+            if isinstance(request, Run):
+                self._step_through(request.serial, self._runs.run(request, Trip))
             else:
-                return request
-            request = None
+                self._answer(request)
+        self._leave()
 
-    def _read(self) -> Request | None:
-        while data := os.read(self._input, 65536):
-            for request in self._reader.feed(data):
-                return request
-        return None
+    def _next_outside(self) -> Run | Question | None:
+        while not self._has_news():
+            if self._loop is None:
+                self._read()
+            else:
+                self._idling = True
+                self._loop.run_forever()
+                self._idling = False
+        return self._outside.popleft() if self._outside else None
 
-    def _on_readable(self, loop: asyncio.AbstractEventLoop) -> None:
-        request = None
-        if data := os.read(self._input, 65536):
-            if not (requests := self._reader.feed(data)):
-                return
-            request = requests[0]
+    def _has_news(self) -> bool:
+        return bool(self._outside) or (self._closed and not self._runs.any_active)
+
+    def _stop_idling(self, _: object = None) -> None:
+        if self._loop is not None and self._idling and self._has_news():
+            self._loop.stop()
+
+    def _event_loop(self) -> asyncio.AbstractEventLoop:
+        if self._loop is None:
+            self._loop = uvloop.new_event_loop()
+            if not self._closed:
+                self._loop.add_reader(self._input, self._read)
+        return self._loop
+
+    def _read(self) -> None:
+        data = os.read(self._input, READ_BYTES)
+        if not data:
+            self._closed = True
+            if self._loop is not None:
+                self._loop.remove_reader(self._input)
+                for task in self._runs.tasks():
+                    task.add_done_callback(self._stop_idling)
+        for request in self._reader.feed(data):
+            self._accept(request)
+        self._stop_idling()
+
+    def _accept(self, request: Request) -> None:
+        if isinstance(request, frames.Stop):
+            if self._loop is not None:
+                self._runs.stop(request, self._loop)
+        elif isinstance(request, Run) and self._process.registry.handlers[request.type].is_async:
+            self._runs.start_task(request, self._event_loop())
         else:
-            loop.remove_reader(self._input)
-        if self._arrived is not None and not self._arrived.done():
-            self._arrived.set_result(request)
+            self._outside.append(request)
 
-    def _run_blocking(self, run: Run) -> None:
-        handler, began, job = self._begin(run)
+    def _step_through(self, serial: int, coroutine: Any) -> None:
+        def complete(awaitable: Awaitable[Any], context: contextvars.Context) -> Any:
+            return self._runs.complete(serial, self._event_loop(), awaitable, context)
+
+        step_through(coroutine, contextvars.copy_context(), complete)
+
+    def _answer(self, question: Question) -> None:
+        answer = frames.Answer()
         try:
-            job = invoke.job_for(handler, run, self._settings.realm)
-            returned = handler.function(job, self._signal)
-            outcome = invoke.outcome_of(handler, job, returned, time.monotonic() - began)
+            match question:
+                case frames.OpenLifespans():
+                    self._open_lifespans()
+                case frames.RunChecks():
+                    self._event_loop().run_until_complete(run_checks(self._process.registry))
+                case frames.RunStartups():
+                    self._event_loop().run_until_complete(self._run_startups())
+                case frames.ReportFailure():
+                    self._report(question)
+                case _:
+                    assert_never(question)
         except BaseException as error:
-            outcome = self._failed(error)
-        self._end(outcome, job)
-
-    async def _run_async(self, run: Run) -> None:
-        handler, began, job = self._begin(run)
-        try:
-            job = invoke.job_for(handler, run, self._settings.realm)
-            # A task of its own keeps one run's context variables and cancellations from the next.
-            returned = await asyncio.create_task(_caught(handler, job, self._signal))
-            if isinstance(returned, _Raised):
-                raise returned.error
-            outcome = invoke.outcome_of(handler, job, returned, time.monotonic() - began)
-        except BaseException as error:
-            outcome = self._failed(error)
-        self._end(outcome, job)
-
-    async def _start_up(self, request: Request) -> None:
-        outcome = Outcome("retire")
-        try:
-            if isinstance(request, RunChecks):
-                await run_checks(self._app)
-            else:
-                async with Client(self._settings) as jobs:
-                    for task in self._app._startups:
-                        await task(jobs)
-        except BaseException as error:
-            outcome = self._failed(error)
-        self._end(outcome, None)
-
-    def _begin(self, run: Run) -> tuple[Handler, float, Job[Any] | None]:
-        setproctitle(f"{self._title} [{run.type}]")
-        log.context.update(type=run.type, key=run.key)
-        return self._app._handlers[run.type], time.monotonic(), None
-
-    def _failed(self, error: BaseException) -> Outcome:
-        if self._tracebacks and not isinstance(error, Stopped):
-            logger.opt(exception=error).error("handler_raised")
-        return Outcome("failed", failure=failure.describe(error))
-
-    def _end(self, outcome: Outcome, job: Job[Any] | None) -> None:
-        if os.getpid() != self._pid:  # A handler forked, and its child has no outcome to give.
+            log.handler_raised(error)
+            answer.failure = failure.describe(error)
+        if self._replies.in_fork:
             os._exit(1)
-        if job is not None and job.counts:
-            kept = list(job.counts.items())[:COUNTS_KEPT]
-            outcome.counts = {
-                printable(name[:64]): max(-(2**63), min(n, 2**63 - 1)) for name, n in kept
-            }
-        outcome.peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
-        with suppress(OSError, ValueError):
-            sys.stdout.flush()
+        log.flush()
+        self._replies.send(answer)
+
+    def _open_lifespans(self) -> None:
+        if self._process.needs_loop:
+            loop = self._event_loop()
+            opened = loop.create_future()
+            self._living = loop.create_task(self._process.live(opened, self._leaving))
+            first = asyncio.wait([opened, self._living], return_when=asyncio.FIRST_COMPLETED)
+            loop.run_until_complete(first)
+            if not opened.done():
+                living = self._living
+                self._living = None
+                living.result()
+        else:
+            self._process.enter_plain(self._plain_lifespans)
+        self._runs.forget_growth()
+
+    async def _run_startups(self) -> None:
+        async with Client(self._process.settings) as jobs:
+            for task in self._process.registry.startups:
+                await task(jobs)
+
+    def _report(self, report: frames.ReportFailure) -> None:
+        run = report.run
+        context = RunContext(self._process, run, lambda *_: None)
+        log.context.update(type=run.type, key=run.key)
+        self._step_through(run.serial, invoke.report_failure(context, report.failure, None, Trip))
         log.context.clear()
-        setproctitle(self._title)
-        self._send(outcome)
 
-    def _send(self, frame: frames.Frame) -> None:
-        data = frames.encode(frame)
-        while data:
-            data = data[os.write(self._output, data) :]
+    def _leave(self) -> None:
+        """The supervisor kills an executor that takes too long over this."""
+        self._replies.flush()
+        tracing.flush(frames.HOOK_SECONDS / 2)  # First, in case a lifespan never closes.
+        try:
+            self._plain_lifespans.close()
+            if self._loop is not None:
+                self._loop.run_until_complete(self._close_on_loop())
+            self._process.close_blocking_client()
+        except BaseException as error:
+            log.error("hook_failed", hook="lifespan", diagnostic=log.diagnose(error))
+            log.handler_raised(error)
+        tracing.flush(frames.HOOK_SECONDS / 2)
+        log.flush()
 
-
-class _Raised(msgspec.Struct):
-    error: BaseException
-
-
-async def _caught(handler: Handler, job: Job[Any], signal: Signal) -> object:
-    try:
-        return await handler.function(job, signal)
-    except (SystemExit, KeyboardInterrupt) as error:  # Raised from a task, these stop the loop.
-        return _Raised(error)
+    async def _close_on_loop(self) -> None:
+        self._leaving.set()
+        if self._living is not None:
+            await self._living
+        await self._process.close_client()

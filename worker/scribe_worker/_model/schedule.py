@@ -37,13 +37,13 @@ class Every:
     def first(self, now: datetime) -> datetime:
         return now
 
-    def following(self, began: datetime, ended: datetime) -> datetime:
-        """Count whole periods from `began`, when the run was due, so that no lateness adds up.
+    def following(self, due: datetime, began: datetime, ended: datetime) -> datetime:
+        """Count whole periods from when the run was due, so that no lateness adds up.
 
-        Of the occurrences that had passed when the run ended, only the last is made up for.
+        A late run serves every occurrence before its start.
         """
         period = max(timedelta(seconds=self.seconds), timedelta.resolution)
-        return began + period * max(1, (ended - began) // period)
+        return due + period * max(1, (began - due) // period + 1)
 
     def __str__(self) -> str:
         return f"every {self.seconds:g} s"
@@ -83,8 +83,8 @@ class Cron:
             return _whenever_shown(expression, zone, now)
         return _once_reached(expression, zone, now)
 
-    def following(self, began: datetime, ended: datetime) -> datetime:
-        return self.first(max(began, ended))  # A clock that is set back repeats no occurrence.
+    def following(self, due: datetime, began: datetime, ended: datetime) -> datetime:
+        return self.first(max(due, ended))  # A clock that is set back repeats no occurrence.
 
     def __str__(self) -> str:
         return f"cron {self.expression} {self.zone}"

@@ -1,17 +1,19 @@
-"""Wakes on their way to the database."""
+"""Wakes that have been checked, on their way to the store."""
 
-import base64
-import secrets
-from collections.abc import Iterable
+from collections.abc import Iterator
 from datetime import datetime, timedelta
-from typing import Any
 
-import cbor2
 import msgspec
 
 from scribe_worker._model import validation
+from scribe_worker._model.codec import Misfit
 from scribe_worker.errors import InvalidJob
 from scribe_worker.job import Wake
+from scribe_worker.job_type import JobType, name_of
+from scribe_worker.records import JobId
+
+BATCH_WAKES = 1000
+BATCH_BYTES = 2 * 1024 * 1024
 
 
 class CheckedWake(msgspec.Struct):
@@ -20,51 +22,105 @@ class CheckedWake(msgspec.Struct):
     type: str
     key: str
     queue: str
-    micros: int
-    payload: bytes | None
+    payload: bytes | None = None
+    delay: float = 0
+    at: datetime | None = None
+    priority: int | None = None
+    group: str = ""
+    postpone: bool = False
+    max_delay: float | None = None
+    trace: str | None = None
 
-    def payload_field(self) -> dict[str, Any]:
-        """Absent, not null, when the stored payload is to be kept."""
-        return {} if self.payload is None else {"payload": msgspec.json.decode(self.payload)}
+    @property
+    def id(self) -> JobId:
+        return JobId(self.type, self.key)
+
+    @property
+    def needs_clock(self) -> bool:
+        return bool(self.delay or self.at or self.postpone)
+
+    def wanted(self, now: datetime) -> datetime:
+        """The time that it asks for."""
+        return now + timedelta(seconds=self.delay) if self.at is None else max(self.at, now)
+
+    def latest(self, now: datetime) -> datetime:
+        """The time by which a new job must run."""
+        if self.max_delay is None:
+            return self.wanted(now)
+        return min(self.wanted(now), now + timedelta(seconds=self.max_delay))
 
 
 def check(wake: Wake, default_queue: str) -> CheckedWake:
     if not isinstance(wake, Wake):
         raise InvalidJob(f"Expected Wake(type, key), not {type(wake).__name__}.")
-    queue = default_queue if wake.queue is None else wake.queue
-    validation.check_name("type", wake.type)
+    name = name_of(wake.type)
+    queue = _queue(wake, default_queue)
+    validation.check_name("type", name)
     validation.check_name("queue", queue)
     validation.check_key(wake.key)
-    validation.check_delay(wake.delay)
-    payload = None if wake.payload is None else validation.encode_payload(wake.payload)
-    return CheckedWake(wake.type, wake.key, queue, round(wake.delay * 1e6), payload)
+    _check_time(wake)
+    if wake.priority is not None:
+        validation.check_priority(wake.priority)
+    if wake.group is not None:
+        validation.check_group(wake.group)
+    return CheckedWake(
+        name,
+        wake.key,
+        queue,
+        _payload(wake),
+        wake.delay,
+        wake.at,
+        wake.priority,
+        wake.group or "",
+        wake.postpone,
+        wake.max_delay,
+    )
 
 
-def as_rows(wakes: Iterable[CheckedWake], realm: str, now: datetime | None) -> bytes:
-    """New rows for the wakes, in CBOR. Only a delayed wake needs `now`, the database's time."""
-    rows = []
+def batches(wakes: list[CheckedWake]) -> Iterator[list[CheckedWake]]:
+    """Split wakes into commits of a bounded size."""
+    batch: list[CheckedWake] = []
+    size = 0
     for wake in wakes:
-        row = {
-            "id": (realm, wake.type, wake.key),
-            "realm": realm,
-            "type": wake.type,
-            "key": wake.key,
-            "queue": wake.queue,
-            "generation": secrets.token_hex(16),
-            **wake.payload_field(),
-        }
-        if wake.micros:
-            assert now is not None
-            row |= {"createdAt": now, "runAt": now + timedelta(microseconds=wake.micros)}
-        rows.append(row)
-    return cbor2.dumps(rows)
+        batch.append(wake)
+        size += len(wake.payload or b"")
+        if len(batch) == BATCH_WAKES or size >= BATCH_BYTES:
+            yield batch
+            batch = []
+            size = 0
+    if batch:
+        yield batch
 
 
-def as_statement(wake: CheckedWake, realm: str) -> tuple[str, dict[str, str]]:
-    """A call of `fn::wake_job` whose variables are plain strings, which no SDK alters."""
-    options = {"realm": realm, "queue": wake.queue, "delay": wake.micros / 1e6}
-    encoded = base64.b64encode(cbor2.dumps(options | wake.payload_field())).decode()
-    name = f"wake_{secrets.token_hex(6)}"  # Several of these may share a transaction.
-    decoded = f"encoding::cbor::decode(encoding::base64::decode(${name}))"
-    variables = {f"{name}_type": wake.type, f"{name}_key": wake.key, name: encoded}
-    return f"fn::wake_job(${name}_type, ${name}_key, {decoded});", variables
+def _queue(wake: Wake, default: str) -> str:
+    if wake.queue is not None:
+        return wake.queue
+    if isinstance(wake.type, JobType) and wake.type.queue is not None:
+        return wake.type.queue
+    return default
+
+
+def _check_time(wake: Wake) -> None:
+    validation.check_delay(wake.delay)
+    if wake.at is not None:
+        if wake.delay:
+            raise InvalidJob("Give a wake either delay= or at=, not both.")
+        validation.check_time(wake.at)
+    if not isinstance(wake.postpone, bool):
+        raise InvalidJob("postpone= must be True or False.")
+    if wake.max_delay is not None:
+        if not wake.postpone:
+            raise InvalidJob("max_delay= bounds a postponed wake; add postpone=True.")
+        validation.check_delay(wake.max_delay, "max_delay")
+
+
+def _payload(wake: Wake) -> bytes | None:
+    if wake.payload is None:
+        return None
+    encoded = validation.encode_payload(wake.payload)
+    if isinstance(wake.type, JobType):
+        try:
+            wake.type._payloads.decode(encoded)
+        except Misfit as misfit:
+            raise InvalidJob(f"The payload for {wake.type} doesn't fit {misfit}.") from None
+    return encoded

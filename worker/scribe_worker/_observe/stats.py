@@ -3,31 +3,47 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 
-from scribe_worker._executor.frames import Outcome
-from scribe_worker._model import failure
-from scribe_worker.records import JobId
+from scribe_worker._model import failure as failures
+from scribe_worker._model.outcomes import Total, failure_of, kind_of
+from scribe_worker._observe import events
 
 BUCKETS = (0.001, 0.01, 0.1, 0.5, 1, 5, 30, 120, 600)
 
 
+class TypeStats:
+    """One type's runs from one queue."""
+
+    def __init__(self) -> None:
+        self.statuses: Counter[str] = Counter()
+        self.gave_up = 0
+        self.lost_leases = 0
+        self.seconds = 0.0
+        self.buckets = [0] * (len(BUCKETS) + 1)
+
+
 class Stats:
     def __init__(self) -> None:
-        self.outcomes: Counter[tuple[str, str]] = Counter()  # By type and kind.
-        self.lost_leases: Counter[str] = Counter()
-        self.seconds: defaultdict[str, float] = defaultdict(float)
-        self.buckets: Counter[tuple[str, int]] = Counter()  # By type and index in BUCKETS.
+        self.types: defaultdict[tuple[str, str], TypeStats] = defaultdict(TypeStats)
         self.failures: deque[tuple[str, str, str]] = deque(maxlen=5)
-
-    def add(self, id: JobId, outcome: Outcome, seconds: float) -> None:
-        self.outcomes[id.type, outcome.kind] += 1
-        self.seconds[id.type] += seconds
-        self.buckets[id.type, bisect_left(BUCKETS, seconds)] += 1
-        if outcome.failure is not None:
-            self.failures.append((id.type, id.key, failure.summary(outcome.failure)))
+        self._totals = dict.fromkeys(Total, 0)
 
     def totals(self) -> dict[str, int]:
-        totals = {"completed": 0, "failed": 0, "crashed": 0}
-        names = {"retry": "failed", "failed": "failed", "timeout": "failed", "crashed": "crashed"}
-        for (_, kind), count in self.outcomes.items():
-            totals[names.get(kind, "completed")] += count
-        return totals
+        return {total.value: count for total, count in self._totals.items()}
+
+    def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.RunEnded):
+            self._count(event)
+        elif isinstance(event, events.LeaseLost):
+            self.types[event.queue, event.id.type].lost_leases += 1
+
+    def _count(self, event: events.RunEnded) -> None:
+        ran = event.ran
+        stats = self.types[ran.row.queue, ran.row.type]
+        stats.statuses[events.status_of(ran, event.write)] += 1
+        stats.seconds += ran.seconds
+        stats.buckets[bisect_left(BUCKETS, ran.seconds)] += 1
+        self._totals[kind_of(ran.outcome).total] += 1
+        if event.write is not None and event.write.gave_up:
+            stats.gave_up += 1
+        if failure := failure_of(ran.outcome):
+            self.failures.append((ran.row.type, ran.row.key, failures.summary(failure)))

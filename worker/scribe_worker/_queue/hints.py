@@ -1,15 +1,15 @@
-"""A producer's best-effort word to Valkey that a job is due. The dispatcher is the guarantee."""
+"""Best-effort word to the queue that a job is due. The dispatcher is the guarantee."""
 
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from scribe_worker._queue.valkey.connection import Valkey
-from scribe_worker._queue.valkey.queue import ValkeyJobQueue
+from scribe_worker._model.hints import Hint
+from scribe_worker._queue.protocol import Endings, Queue
 from scribe_worker.errors import ConfigError, Unavailable
 from scribe_worker.records import JobId
-from scribe_worker.settings import Settings
 
 MOST_PENDING = 100_000
 QUIET_SECONDS = 1.0  # After a failure, hints are dropped for this long.
@@ -17,37 +17,57 @@ FLUSH_SECONDS = 0.5
 
 
 class Hints:
-    """Sends in the background, so that a wake never waits for Valkey."""
+    """Sends in the background, so that a wake never waits for the queue."""
 
-    def __init__(self, valkey: Valkey, settings: Settings) -> None:
-        self._valkey, self._settings = valkey, settings
-        self._queues: dict[str, ValkeyJobQueue] = {}
-        self._pending: defaultdict[str, list[JobId]] = defaultdict(list)
+    def __init__(self, queue: Callable[[str], Queue], endings: Endings) -> None:
+        self._queue = queue
+        self._endings = endings
+        self._pending: defaultdict[str, list[Hint]] = defaultdict(list)
+        self._ended: list[JobId] = []
         self._sender: asyncio.Task[None] | None = None
         self._quiet_until = 0.0
 
-    def queue(self, name: str) -> ValkeyJobQueue:
-        if name not in self._queues:
-            self._queues[name] = ValkeyJobQueue(self._valkey, self._settings, name)
-        return self._queues[name]
+    @property
+    def _is_quiet(self) -> bool:
+        """Whether the queue has failed just now, and is left alone."""
+        return time.monotonic() < self._quiet_until
 
-    def add(self, queue: str, id: JobId) -> None:
-        if time.monotonic() < self._quiet_until or len(self._pending[queue]) >= MOST_PENDING:
-            return
-        self._pending[queue].append(id)
-        if self._sender is None or self._sender.done():
-            self._sender = asyncio.create_task(self._send())
+    def add(self, queue: str, hint: Hint) -> None:
+        if not self._is_quiet and len(self._pending[queue]) < MOST_PENDING:
+            self._pending[queue].append(hint)
+            self._start()
+
+    def announce(self, ids: Iterable[JobId]) -> None:
+        """Tell those who await these jobs' results to look."""
+        if not self._is_quiet and len(self._ended) < MOST_PENDING:
+            self._ended += ids
+            self._start()
+
+    async def flush(self) -> None:
+        """Wait a moment for what is pending to be sent."""
+        if self._sender is not None:
+            await asyncio.wait([self._sender], timeout=FLUSH_SECONDS)
 
     async def close(self) -> None:
         if self._sender is not None:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._sender, FLUSH_SECONDS)
 
+    def _start(self) -> None:
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send())
+
     async def _send(self) -> None:
         try:
-            while self._pending:
-                queue, ids = self._pending.popitem()
-                await self.queue(queue).enqueue(ids)
+            while self._pending or self._ended:
+                if self._ended:
+                    ended = self._ended
+                    self._ended = []
+                    await self._endings.announce(ended)
+                if self._pending:
+                    queue = next(iter(self._pending))
+                    await self._queue(queue).enqueue(self._pending.pop(queue))
         except (Unavailable, ConfigError):
             self._pending.clear()
+            self._ended.clear()
             self._quiet_until = time.monotonic() + QUIET_SECONDS

@@ -1,79 +1,150 @@
-"""Claims jobs as slots have room, and reads each one's row: the row decides whether it runs."""
+"""Claims jobs as the slots have room, from the first queue that has any."""
 
 import asyncio
-import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
-from scribe_worker._queue.valkey.queue import JobQueue
-from scribe_worker._store.surreal.repository import JobRepository, is_paused
-from scribe_worker._supervisor.leases import Lease, LeaseKeeper
+from scribe_worker._model.outcomes import REPLICA_LOST, Lost
+from scribe_worker._model.registry import Policy
+from scribe_worker._queue.protocol import Held, Queue, Room
+from scribe_worker._store.protocol import is_paused
+from scribe_worker._supervisor.claims import Admission, Claim
+from scribe_worker._supervisor.isolation import Isolation
+from scribe_worker._supervisor.leases import LeaseKeeper
 from scribe_worker._supervisor.outages import SERVER_ERRORS, Outages
-from scribe_worker._supervisor.slots import Claim, Slots
+from scribe_worker._supervisor.settler import Settler
+from scribe_worker._supervisor.slots import Slots
+from scribe_worker._supervisor.timing import RETRY_SECONDS
 
-RETRY_SECONDS = 0.5
+LOSSES_TO_SUSPECT = 2  # One lost lease may be anything's doing.
+
+
+class Source:
+    """What the claimer knows of one queue."""
+
+    def __init__(
+        self,
+        queue: Queue,
+        keeper: LeaseKeeper,
+        policies: Mapping[str, Policy],
+        on_news: Callable[[], None],
+    ) -> None:
+        self.queue = queue
+        self.keeper = keeper
+        self.unpaused = policies
+        self.may_have_work = False
+        self.needs_rescan = False
+        self.held_types: Mapping[str, Held] = {}
+        self._policies = policies
+        self._paused: Sequence[str] = []
+        self._on_news = on_news
+        self._timer: asyncio.TimerHandle | None = None
+
+    def look(self, rescan: bool = False) -> None:
+        self.may_have_work = True
+        self.needs_rescan |= rescan
+        self._on_news()
+
+    def look_in(self, seconds: float | None) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        if seconds == 0:
+            self.look()
+        elif seconds is not None:
+            # The loop's timers count whole milliseconds, and must not fire early.
+            self._timer = asyncio.get_running_loop().call_later(seconds + 0.001, self.look)
+
+    def set_paused(self, paused: Sequence[str]) -> None:
+        if paused != self._paused:
+            self._paused = paused
+            self.unpaused = {
+                type: policy
+                for type, policy in self._policies.items()
+                if not is_paused(paused, self.keeper.name, type)
+            }
+
+    async def listen_forever(self, outages: Outages) -> None:
+        while True:
+            try:
+                async for rescan in self.queue.bell():
+                    self.look(rescan)
+            except SERVER_ERRORS as error:
+                outages.valkey(error)
+                await asyncio.sleep(RETRY_SECONDS)
 
 
 class Claimer:
     def __init__(
         self,
-        repository: JobRepository,
-        name: str,
-        types: Sequence[str],
-        keeper: LeaseKeeper,
+        sources: Sequence[Source],
+        admission: Admission,
         slots: Slots,
+        isolation: Isolation,
+        settler: Settler,
         outages: Outages,
     ) -> None:
-        self._repository, self._name, self._types = repository, name, types
-        self._keeper, self._slots, self._outages = keeper, slots, outages
-        self.unpaused = list(types)
-        self._maybe_work = asyncio.Event()
-
-    def look(self) -> None:
-        self._maybe_work.set()
-
-    def set_paused(self, paused: Sequence[str]) -> None:
-        self.unpaused = [type for type in self._types if not is_paused(paused, self._name, type)]
-
-    async def listen_forever(self, queue: JobQueue) -> None:
-        while True:
-            try:
-                async for _ in queue.bell():
-                    self.look()
-            except SERVER_ERRORS as error:
-                self._outages.valkey(error)
-                await asyncio.sleep(RETRY_SECONDS)
+        self._sources = sources
+        self._admission = admission
+        self._slots = slots
+        self._isolation = isolation
+        self._settler = settler
+        self._outages = outages
 
     async def claim_forever(self) -> None:
         while True:
-            await self._maybe_work.wait()
-            room = await self._slots.room()
-            self._maybe_work.clear()
+            await self._slots.changed.wait()
+            await self._settler.caught_up()
+            self._slots.changed.clear()
             try:
-                leases, more = await self._keeper.claim(self.unpaused, room)
-                if leases:
-                    await self._admit(leases)
+                await self._claim_in_order()
             except SERVER_ERRORS as error:
                 self._outages(error)
                 await asyncio.sleep(RETRY_SECONDS)
-                more = True
-            if more:
-                self.look()
+                self._slots.changed.set()
 
-    async def _admit(self, leases: list[Lease]) -> None:
+    async def _claim_in_order(self) -> None:
+        for source in self._sources:
+            if source.may_have_work and (room := self._slots.room()):
+                await self._claim(source, room)
+            if source.may_have_work:
+                return  # Its next job comes before any in a later queue.
+
+    async def _claim(self, source: Source, room: Room) -> None:
+        rescan = source.needs_rescan
+        source.may_have_work = False
+        source.needs_rescan = False
+        if self._slots.can_share:
+            room = room._replace(resting=self._resting(source.keeper))
         try:
-            reading = await self._repository.read(lease.id for lease in leases)
-        except BaseException:
-            for lease in leases:
-                self._keeper.finish(lease, "front")
+            leases, claimed = await source.keeper.claim(source.unpaused, room, rescan)
+            if leases:
+                claims, reading = await self._admission.admit(leases)
+                source.set_paused(reading.paused)
+                self._hand_on(claims)
+        except SERVER_ERRORS:
+            source.look(rescan)
             raise
-        self.set_paused(reading.paused)
-        rows = {(row.type, row.key): row for row in reading.due(self._name)}
-        claims, read_at = [], time.monotonic()
-        for lease in leases:
-            if (row := rows.get(lease.id)) is None:
-                self._keeper.finish(lease, "done")
-            elif lease.id.type not in self.unpaused:
-                self._keeper.finish(lease, "front")
+        source.held_types = claimed.held_types
+        source.look_in(claimed.retry_in)
+        if claimed.more:
+            source.may_have_work = True
+            if leases:  # Otherwise only a change in the slots can help.
+                source.look()
+
+    def _hand_on(self, claims: list[Claim]) -> None:
+        ordinary = []
+        for claim in claims:
+            taken = claim.lease.taken
+            failure = claim.row.failure
+            if taken.lost_alone:
+                self._settler.add(claim, Lost(REPLICA_LOST))
+            elif taken.losses >= LOSSES_TO_SUSPECT or (
+                failure and failure.error_class == REPLICA_LOST.error_class
+            ):
+                self._isolation.run_alone(claim)
             else:
-                claims.append(Claim(lease, row, reading.now, read_at))
-        self._slots.offer(claims)
+                ordinary.append(claim)
+        self._slots.offer(ordinary)
+
+    def _resting(self, keeper: LeaseKeeper) -> Counter[str]:
+        return Counter(id.type for id, lease in keeper.held.items() if lease.stop_run is None)

@@ -1,93 +1,126 @@
-"""The dispatcher: copies due rows into Valkey. Hints make jobs prompt; this makes them certain."""
+"""The dispatcher: copies due rows into the queue. Hints make jobs prompt; this makes them sure."""
 
 import asyncio
 import time
-from collections import deque
-from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from collections.abc import Collection, Mapping
+from datetime import datetime
 
-from scribe_worker._queue.valkey.queue import JobQueue
-from scribe_worker._store.surreal.repository import JobRepository
-from scribe_worker._supervisor import waiting
-from scribe_worker._supervisor.scan import SECOND, Lane, Scan
+from scribe_worker._model.clock import SECOND, as_micros
+from scribe_worker._model.hints import Hint, place_of
+from scribe_worker._model.registry import Policy
+from scribe_worker._queue.protocol import Queue
+from scribe_worker._store.protocol import Jobs, Scanned
+from scribe_worker._supervisor.scan import Scan, Stretch
 from scribe_worker.records import JobId
 
 PERIOD_SECONDS = 1.0
 SHORTEST_REST_SECONDS = 0.05
-PAGE_ROWS = 1000
-# Sweeps from the index's very start catch slow commits. They may take 1% of the time.
-FULL_SWEEP_SHARE = 0.01
-FULL_SWEEP_SECONDS = 30
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
+PAGE_ROWS = 250
+# Looking from the index's very start catches slow commits, and finds work among many quiet types.
+# Each may take this share of the time.
+SEARCH_SHARE = 0.01
+LONGEST_SEARCH_REST_SECONDS = 30
+QUIET_TYPES_A_ROUND = 20  # With no more types than this, each is read in every round.
 
 
 class Dispatcher:
     def __init__(
-        self, repository: JobRepository, queue: JobQueue, name: str, types: Iterable[str], rate: int
+        self, jobs: Jobs, queue: Queue, name: str, policies: Mapping[str, Policy], rate: int
     ) -> None:
-        self._repository, self._queue, self._name, self._rate = repository, queue, name, rate
-        self._scans = {type: Scan(type) for type in types}
-        self._turns = deque(self._scans)
+        self._jobs = jobs
+        self._queue = queue
+        self._name = name
+        self._policies = policies
+        self._rate = rate
+        self._scans = {type: Scan(type) for type in policies}  # The longest unread first.
+        self._full_sweep_at = dict.fromkeys(policies, 0.0)
+        self._earliest: dict[str, int] = {}  # Of quiet types, as the last survey found them.
+        self._survey_at = 0.0
         self._budget = 0
-        self._period_ends = self._next_round = 0.0
-        self._full_sweep_at = dict.fromkeys(self._scans, 0.0)
-        self._sooner = asyncio.Event()
-
-    def expect(self, seconds: float) -> None:
-        """Look again when a job that we know of falls due, if that is before the next round."""
-        if (at := time.monotonic() + max(seconds, SHORTEST_REST_SECONDS)) < self._next_round:
-            self._next_round = at
-            self._sooner.set()
+        self._period_ends = 0.0
+        self._next_round = 0.0
 
     async def rest(self) -> None:
-        while (seconds := self._next_round - time.monotonic()) > 0:
-            self._sooner.clear()
-            await waiting.wait(self._sooner, max(seconds, 0.001))
+        await asyncio.sleep(max(self._next_round - time.monotonic(), 0) + 0.001)
 
-    async def dispatch(self, database_time: datetime, types: Iterable[str]) -> None:
-        """One round: share what is left of this second's rows evenly between the lanes."""
+    async def dispatch(self, store_time: datetime, wanted: Collection[str]) -> None:
+        """One round: share what is left of this second's rows evenly between the types."""
         began = time.monotonic()
-        now = (database_time - _EPOCH) // timedelta(microseconds=1)
+        now = as_micros(store_time)
         if began >= self._period_ends:
-            self._budget, self._period_ends = self._rate, began + PERIOD_SECONDS
+            self._budget = self._rate
+            self._period_ends = began + PERIOD_SECONDS
         self._next_round = self._period_ends
         if self._rate and not self._budget:
             return
-        full = {
+        types = await self._choose_types(wanted, now)
+        from_start = {
             type
-            for type, scan in self._scans.items()
-            if began >= self._full_sweep_at[type] and not scan.sweeping
+            for type in types
+            if began >= self._full_sweep_at[type] and not self._scans[type].sweeping
         }
-        self._turns.rotate()  # With more lanes than rows, a different one goes first each time.
-        wanted = set(types)
-        lanes = [
-            lane
-            for type in self._turns
-            if type in wanted
-            for lane in self._scans[type].lanes(now, type in full)
-        ]
-        await self._read(lanes, now, full & wanted)
+        stretches = []
+        for type in types:
+            stretches += self._scans[type].stretches(now, type in from_start)
+        await self._read(stretches, now, from_start)
 
-    async def _read(self, lanes: list[Lane], now: int, full: set[str]) -> None:
-        while lanes and time.monotonic() < self._period_ends:
-            if not (budget := min(self._budget, PAGE_ROWS) if self._rate else PAGE_ROWS):
-                return
-            reading, limit = lanes[:budget], max(1, budget // len(lanes))
+    async def _choose_types(self, wanted: Collection[str], now: int) -> list[str]:
+        """Every type that has work, and as many quiet ones as are cheap to read."""
+        types = [type for type in self._scans if type in wanted]
+        if len(types) <= QUIET_TYPES_A_ROUND:
+            return types
+        soon = now + round(PERIOD_SECONDS * SECOND)
+        quiet = [type for type in types if not self._scans[type].has_work(soon)]
+        if time.monotonic() >= self._survey_at:
             asked_at = time.monotonic()
-            pages = await self._repository.scan(self._name, [x.cursor for x in reading], limit)
-            pause = min((time.monotonic() - asked_at) / FULL_SWEEP_SHARE, FULL_SWEEP_SECONDS)
+            self._earliest = await self._jobs.earliest(self._name, quiet)
+            self._survey_at = asked_at + _search_rest(asked_at)
+        resting = set(quiet)
+        for type, at in list(self._earliest.items()):
+            if at <= soon:
+                del self._earliest[type]
+                resting.discard(type)
+                self._full_sweep_at[type] = 0
+        return [type for type in types if type not in resting]
+
+    async def _read(self, stretches: list[Stretch], now: int, from_start: set[str]) -> None:
+        while stretches and time.monotonic() < self._period_ends:
+            budget = min(self._budget, PAGE_ROWS) if self._rate else PAGE_ROWS
+            if not budget:
+                return
+            reading = stretches[:budget]
+            limit = max(1, budget // len(stretches))
+            asked_at = time.monotonic()
+            pages = await self._jobs.scan(self._name, [each.cursor for each in reading], limit)
+            rest = _search_rest(asked_at)
             due = []
-            for lane, rows in zip(reading, pages, strict=True):
-                type = lane.cursor.type
-                due += [JobId(type, key) for key in lane.advance(rows, limit)]
-                if lane.upcoming is not None:
-                    self.expect((lane.upcoming - now) / SECOND)
-                if type in full:
-                    full.remove(type)
-                    self._full_sweep_at[type] = asked_at + pause
+            for stretch, rows in zip(reading, pages, strict=True):
+                type = stretch.cursor.type
+                found = stretch.advance(rows, limit)
+                due += [self._hint(type, row) for row in found]
+                if found:  # With more types than rows, the others go first next time.
+                    self._scans[type] = self._scans.pop(type)
+                if stretch.upcoming is not None:
+                    self._expect((stretch.upcoming - now) / SECOND)
+                if type in from_start:
+                    from_start.remove(type)
+                    self._full_sweep_at[type] = asked_at + rest
             self._budget -= len(due)
-            added = await self._queue.enqueue(due)
+            added = await self._queue.enqueue(due, exact=True)
             if not self._rate and len(due) > PAGE_ROWS / 4 and not added:
                 return  # Uncapped, racing through rows that are all queued would only slow them.
-            lanes = [lane for lane in lanes[budget:] + reading if lane.open]
+            stretches = [each for each in stretches[budget:] + reading if each.open]
+
+    def _expect(self, seconds: float) -> None:
+        """Look again when a row that was seen falls due, if that is before the next round."""
+        at = time.monotonic() + max(seconds, SHORTEST_REST_SECONDS)
+        self._next_round = min(self._next_round, at)
+
+    def _hint(self, type: str, row: Scanned) -> Hint:
+        default = self._policies[type].priority
+        place = place_of(row.priority, row.default_priority, row.group, default)
+        return Hint(JobId(type, row.key), place)
+
+
+def _search_rest(asked_at: float) -> float:
+    return min((time.monotonic() - asked_at) / SEARCH_SHARE, LONGEST_SEARCH_REST_SECONDS)

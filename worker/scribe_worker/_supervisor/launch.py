@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 import uvloop
 from setproctitle import setproctitle
 
-from scribe_worker import app as apps
+from scribe_worker import _loading
 from scribe_worker._executor import inherited, template
 from scribe_worker._executor.loop import ExecutorLoop
 from scribe_worker._observe import heartbeat, log, log_buffer, tracing
@@ -50,7 +50,7 @@ def launch(
     os.environ.update(fixed)
     before = dict(os.environ)
     with inherited.watching() as from_import:
-        app = apps.load(settings.app, tracebacks=full)
+        registry = _loading.load(settings.app, tracebacks=full)
     _accept_changes(before, [*fixed, *_READ_BEFORE_THE_APP])
     settings = Settings.load(**flags)
     os.environ.update(WORKER_REALM=settings.realm, WORKER_QUEUE=",".join(settings.queues))
@@ -69,7 +69,7 @@ def launch(
         if isinstance(sys.stdout, io.TextIOWrapper):  # A run that is killed can't flush.
             sys.stdout.reconfigure(line_buffering=True)
         name = f"executor {slot}" if slot else "start-up"
-        ExecutorLoop(app, settings, name, pipes, full).serve()
+        ExecutorLoop(registry, settings, name, pipes).serve()
 
     started = template.start(serve)
     for number in stop_signals():  # From here on there may be servers to stop.
@@ -79,7 +79,7 @@ def launch(
         # Imported after the fork, so that executors don't inherit the drivers.
         from scribe_worker._supervisor.main import supervise
 
-        return uvloop.run(supervise(app, settings, started, heartbeat_file))
+        return uvloop.run(supervise(registry, settings, started, heartbeat_file, stop_signals()))
 
 
 def _accept_changes(before: Mapping[str, str], fixed: list[str]) -> None:

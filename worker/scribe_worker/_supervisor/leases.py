@@ -1,158 +1,228 @@
-"""The lease keeper. It waits on Valkey alone, never on the database or a handler."""
+"""The lease keeper. It waits on the queue alone, never on the store or a handler."""
 
 import asyncio
 import itertools
-import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from loguru import logger
-
-from scribe_worker._observe.stats import Stats
-from scribe_worker._queue.valkey.connection import DEADLINE_SECONDS
-from scribe_worker._queue.valkey.queue import BATCH, JobQueue, Then
+from scribe_worker._model.hints import Place
+from scribe_worker._model.registry import Policy
+from scribe_worker._observe import events
+from scribe_worker._observe.events import Emit
+from scribe_worker._queue.protocol import BATCH, Claimed, Notice, Queue, Room, Taken, Terms, Then
 from scribe_worker._supervisor.outages import SERVER_ERRORS, Outages
+from scribe_worker._supervisor.timing import LeaseTiming
 from scribe_worker.records import JobId
-from scribe_worker.settings import Settings
-
-GRACE_SECONDS = 5.0
 
 
 @dataclass(slots=True, eq=False)
 class Lease:
+    keeper: "LeaseKeeper"
     id: JobId
     token: str
     proven_at: float  # When the last granted claim or renewal was sent, on the monotonic clock.
+    taken: Taken
+    place: Place
+    policy: Policy
+    ticket: str = ""  # Names a start that is reserved and not yet confirmed.
+    reserved_at: float = 0
     again: bool = False
     lost: bool = False
     stop_run: Callable[[float], None] | None = None  # Given the grace period.
 
 
 class LeaseKeeper:
-    def __init__(self, queue: JobQueue, settings: Settings, stats: Stats, outages: Outages) -> None:
-        self._queue, self._stats, self._outages = queue, stats, outages
-        self._lease, self._renew = settings.lease_seconds, settings.renew_seconds
-        # Of the time between a renewal and the expiry, the last third is for stopping the run:
-        # half as the handler's grace, half as a margin for the kill.
-        self._grace = min(GRACE_SECONDS, (self._lease - self._renew) / 6)
-        self._trusted_for = self._lease - 2 * self._grace
-        self.replica = secrets.token_hex(8)
-        self._claims = itertools.count()
-        self._claiming = False
-        self.held: dict[JobId, Lease] = {}
-        self._abandoned: dict[JobId, float] = {}
-        self._finished: list[tuple[Lease, Then]] = []
-        self._any_finished = asyncio.Event()
+    """One queue's leases on this replica."""
 
-    async def claim(self, types: Iterable[str], most: int) -> tuple[list[Lease], bool]:
-        """New leases, and whether more jobs are ready."""
-        token, asked_at = f"{self.replica}.{next(self._claims)}", time.monotonic()
+    def __init__(
+        self,
+        queue: Queue,
+        name: str,
+        replica: str,
+        timing: LeaseTiming,
+        emit: Emit,
+        outages: Outages,
+    ) -> None:
+        self.name = name
+        self.held: dict[JobId, Lease] = {}
+        self._queue = queue
+        self._replica = replica
+        self._timing = timing
+        self._emit = emit
+        self._outages = outages
+        self._tokens = itertools.count()
+        self._abandoned: dict[JobId, float] = {}
+        self._notices: list[tuple[Notice, float]] = []  # Each with its lease's last proof.
+        self._any_notices = asyncio.Event()
+        self._claiming = False
+        self._idle = asyncio.Event()
+
+    async def claim(
+        self, policies: Mapping[str, Policy], room: Room, rescan: bool = False
+    ) -> tuple[list[Lease], Claimed]:
+        token = self._new_token()
+        asked_at = time.monotonic()
         self._claiming = True
         try:
-            claimed = await self._queue.claim(types, token, self._lease, most)
+            claimed = await self._queue.claim(self._terms(policies), token, room, rescan=rescan)
         finally:
             self._claiming = False
+            self._idle.set()
         for id in claimed.recovered:
-            logger.warning("lease_recovered", type=id.type, key=id.key)
+            self._emit(events.LeaseRecovered(id))
         leases = []
-        for id in claimed.ids:
-            self._abandoned.pop(id, None)
-            if held := self.held.get(id):
-                # Valkey lost its data and offered us what we already have. Keep to one run.
-                held.token, held.proven_at, held.again = token, asked_at, True
-            else:
-                self.held[id] = lease = Lease(id, token, asked_at)
-                leases.append(lease)
-        return leases, claimed.more
+        for taken in claimed.taken:
+            self._abandoned.pop(taken.id, None)
+            if held := self.held.get(taken.id):
+                # The queue lost its data and offered us what we already have. Keep to one run.
+                held.token = token
+                held.proven_at = asked_at
+                held.again = True
+                continue
+            policy = policies[taken.id.type]
+            lease = Lease(self, taken.id, token, asked_at, taken, taken.place, policy)
+            if policy.counts_starts:
+                lease.ticket = token
+                lease.reserved_at = asked_at
+            self.held[taken.id] = lease
+            leases.append(lease)
+        return leases, claimed
 
-    def is_proven(self, lease: Lease) -> bool:
-        if not lease.lost and time.monotonic() >= lease.proven_at + self._trusted_for:
-            self._lose(lease, "unproven")
-        return not lease.lost
+    async def reserve_starts(self, leases: Sequence[Lease]) -> list[bool]:
+        """For runs that start again under the leases that they have, all of one type."""
+        first = leases[0]
+        if not first.policy.counts_starts:
+            return [True] * len(leases)
+        asked_at = time.monotonic()
+        for lease in leases:
+            lease.ticket = lease.ticket or self._new_token()
+            lease.reserved_at = asked_at
+        runs = [(lease.id, lease.ticket, lease.place.group) for lease in leases]
+        terms = self._terms({first.id.type: first.policy})
+        return await self._queue.reserve_starts(terms, first.id.type, runs)
 
-    def finish(self, lease: Lease, then: Then) -> None:
-        """Acknowledge or release a lease, in the background."""
+    def may_start(self, lease: Lease) -> bool:
+        """Whether the lease, and any start that it reserved, are sure to hold."""
+        now = time.monotonic()
+        if lease.ticket and now >= lease.reserved_at + self._timing.start_within:
+            return False
+        return not lease.lost and now < lease.proven_at + self._timing.trusted_for
+
+    def confirm_start(self, lease: Lease) -> None:
+        if lease.ticket:
+            self._tell(lease, Then.STARTED)
+            lease.ticket = ""
+
+    async def mark_alone(self, lease: Lease) -> None:
+        """It must be known before the run starts, so this doesn't wait its turn."""
+        await self._queue.notify([Notice(lease.id, lease.token, Then.ALONE)])
+
+    def finish(self, lease: Lease, then: Then, delay: float = 0) -> None:
+        """End a lease, in the background."""
         del self.held[lease.id]
-        self._finished.append((lease, "back" if lease.again and then == "done" else then))
-        self._any_finished.set()
+        if lease.again and then is not Then.FRONT:
+            self._tell(lease, Then.BACK)
+        else:
+            self._tell(lease, then, delay)
 
     def abandon(self, lease: Lease) -> None:
         """Let a crashed run's lease expire."""
         del self.held[lease.id]
-        self._abandoned[lease.id] = lease.proven_at + self._lease
+        self._abandoned[lease.id] = lease.proven_at + self._timing.lease
+        self._tell(lease, Then.CRASHED)
 
     def abandoned(self) -> list[JobId]:
         now = time.monotonic()
         self._abandoned = {id: until for id, until in self._abandoned.items() if until > now}
         return list(self._abandoned)
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._claiming or self.held or self._finished)
+    async def idle(self) -> None:
+        """Wait until no lease is held, and the queue knows it."""
+        while self._claiming or self.held or self._notices:
+            self._idle.clear()
+            await self._idle.wait()
 
     async def renew_forever(self) -> None:
         while True:
-            await asyncio.sleep(self._oldest_proof() + self._renew - time.monotonic())
-            leases = [lease for lease in list(self.held.values()) if self.is_proven(lease)]
+            await asyncio.sleep(self._oldest_proof() + self._timing.renew - time.monotonic())
+            self._give_up_unproven()
+            leases = [lease for lease in self.held.values() if not lease.lost]
             try:
                 for start in range(0, len(leases), BATCH):
-                    await self._renew_batch(leases[start : start + BATCH])
+                    await self._renew(leases[start : start + BATCH])
             except SERVER_ERRORS as error:
                 self._outages.valkey(error)
-                await asyncio.sleep(min(1, self._grace / 2))
+                await asyncio.sleep(min(1, self._timing.grace / 2))
 
     async def watch_forever(self) -> None:
         """Stop runs whose leases are about to lapse, even while a renewal hangs."""
         while True:
-            left = self._oldest_proof() + self._trusted_for - time.monotonic()
-            await asyncio.sleep(min(left + 0.001, self._grace / 2))  # A slow claim may bring less.
-            for lease in list(self.held.values()):
-                self.is_proven(lease)
+            left = self._oldest_proof() + self._timing.trusted_for - time.monotonic()
+            # No longer than half a grace period, since a slow claim may bring a lease with less.
+            await asyncio.sleep(min(left + 0.001, self._timing.grace / 2))
+            self._give_up_unproven()
 
     async def send_forever(self) -> None:
         while True:
-            await self._any_finished.wait()
-            batch = self._finished[:BATCH]
+            await self._any_notices.wait()
+            batch = [notice for notice, _ in self._notices[:BATCH]]
             try:
-                await self._queue.finish([(lease.id, lease.token, then) for lease, then in batch])
+                await self._queue.notify(batch)
             except SERVER_ERRORS as error:
                 self._outages.valkey(error)
-                await asyncio.sleep(min(1, self._renew))
-                expired = time.monotonic() - self._lease
-                self._finished = [each for each in self._finished if each[0].proven_at > expired]
+                await asyncio.sleep(min(1, self._timing.renew))
+                expired = time.monotonic() - self._timing.lease
+                self._notices = [each for each in self._notices if each[1] > expired]
             else:
-                del self._finished[: len(batch)]
-            if not self._finished:
-                self._any_finished.clear()
+                del self._notices[: len(batch)]
+            if not self._notices:
+                self._any_notices.clear()
+                self._idle.set()
 
-    async def _renew_batch(self, leases: list[Lease]) -> None:
-        sent, asked_at = [(lease.id, lease.token) for lease in leases], time.monotonic()
-        # Short enough to try again on a new connection before the leases are given up.
-        deadline = min(DEADLINE_SECONDS, (self._trusted_for - self._renew) / 2)
-        kept = await self._queue.renew(sent, self._lease, deadline)
-        for lease, (id, token), renewed in zip(leases, sent, kept, strict=True):
+    async def _renew(self, leases: list[Lease]) -> None:
+        sent = [(lease.id, lease.token, lease.place) for lease in leases]
+        asked_at = time.monotonic()
+        kept = await self._queue.renew(sent, self._timing.lease, self._timing.renewal_deadline)
+        for lease, (id, token, _), renewed in zip(leases, sent, kept, strict=True):
             if lease.token != token:
-                continue
+                continue  # It was claimed anew meanwhile, so this reply is about an old token.
             if self.held.get(id) is not lease:
                 if renewed and id not in self._abandoned:
-                    # It finished meanwhile, and if that reached Valkey first we just retook it.
-                    self._finished.append((lease, "back"))
-                    self._any_finished.set()
+                    # It finished meanwhile, and if that reached the queue first we just retook it.
+                    self._tell(lease, Then.BACK)
             elif renewed:
                 lease.proven_at = asked_at
             elif not lease.lost:
                 self._lose(lease, "taken")
 
-    def _oldest_proof(self) -> float:
-        proofs = (lease.proven_at for lease in self.held.values() if not lease.lost)
-        # A claim that is under way will date its leases from when it was sent.
-        return min(proofs, default=time.monotonic() - self._renew / 2)
+    def _tell(self, lease: Lease, then: Then, delay: float = 0) -> None:
+        notice = Notice(lease.id, lease.token, then, lease.place, delay)
+        if lease.policy.limited:
+            notice.limited = lease.policy
+            notice.ticket = lease.ticket
+        self._notices.append((notice, lease.proven_at))
+        self._any_notices.set()
+
+    def _give_up_unproven(self) -> None:
+        too_old = time.monotonic() - self._timing.trusted_for
+        for lease in list(self.held.values()):
+            if not lease.lost and lease.proven_at <= too_old:
+                self._lose(lease, "unproven")
 
     def _lose(self, lease: Lease, reason: str) -> None:
         lease.lost = True
-        self._stats.lost_leases[lease.id.type] += 1
-        logger.warning("lease_lost", type=lease.id.type, key=lease.id.key, reason=reason)
+        self._emit(events.LeaseLost(self.name, lease.id, reason))
         if lease.stop_run is not None:
-            lapses_in = lease.proven_at + self._lease - time.monotonic()
-            lease.stop_run(max(0, min(self._grace, lapses_in - self._grace)))
+            lease.stop_run(self._timing.grace_left(lease.proven_at, time.monotonic()))
+
+    def _oldest_proof(self) -> float:
+        proofs = (lease.proven_at for lease in self.held.values() if not lease.lost)
+        # A claim that is under way will date its leases from when it was sent.
+        return min(proofs, default=time.monotonic() - self._timing.renew / 2)
+
+    def _new_token(self) -> str:
+        return f"{self._replica}.{next(self._tokens)}"
+
+    def _terms(self, policies: Mapping[str, Policy]) -> Terms:
+        return Terms(policies, self._timing.lease, self._timing.start_within)

@@ -1,7 +1,7 @@
 """Server errors, which the supervisor's loops log and then wait out."""
 
 from scribe_worker._observe.log import VALKEY_ERROR_SECONDS, Throttled
-from scribe_worker._queue.valkey.connection import ValkeyUnavailable
+from scribe_worker._queue.protocol import QueueUnavailable
 from scribe_worker.errors import ConfigError, QueryError, Unavailable
 
 SERVER_ERRORS = (Unavailable, QueryError, ConfigError)  # ConfigError: a password has changed.
@@ -16,6 +16,6 @@ class Outages:
 
     def __call__(self, error: Exception) -> None:
         """Note that dispatching or settling could not go on."""
-        if isinstance(error, ValkeyUnavailable):
+        if isinstance(error, QueueUnavailable):
             self.valkey(error)
         self.queue(error)

@@ -1,153 +1,235 @@
 """The settler: stores outcomes, many to a commit, and only then lets their leases go."""
 
 import asyncio
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 
-import msgspec
-from loguru import logger
-
-from scribe_worker._executor.frames import Outcome
-from scribe_worker._model import failure
-from scribe_worker._observe.log import diagnose
-from scribe_worker._observe.stats import Stats
-from scribe_worker._store.surreal.connection import CONFLICT
-from scribe_worker._store.surreal.paging import History
-from scribe_worker._store.surreal.repository import JobRepository, Write
-from scribe_worker._supervisor import outcomes
-from scribe_worker._supervisor.leases import LeaseKeeper
+from scribe_worker._kit import waiting
+from scribe_worker._model import writes
+from scribe_worker._model.hints import Place
+from scribe_worker._model.outcomes import Crashed, Outcome
+from scribe_worker._model.rows import Write
+from scribe_worker._model.writes import Ran
+from scribe_worker._observe import events, log
+from scribe_worker._observe.events import Emit
+from scribe_worker._queue.protocol import Then
+from scribe_worker._store.protocol import CONFLICT, Fate, Store
+from scribe_worker._supervisor.claims import Claim
 from scribe_worker._supervisor.outages import SERVER_ERRORS, Outages
-from scribe_worker._supervisor.slots import Claim
+from scribe_worker._supervisor.slot import Run
+from scribe_worker._supervisor.timing import RETRY_SECONDS
 from scribe_worker.errors import QueryError
-from scribe_worker.records import Event
-from scribe_worker.settings import Settings
+from scribe_worker.records import NEVER, Event, JobId, Progress
 
 BATCH = 500
-RETRY_SECONDS = 0.5
+BATCH_BYTES = 1024 * 1024  # Of payloads, which the store reads to fence their rows.
+MOST_UNSETTLED = 2000  # Claiming waits while this many are.
 MOST_REFUSALS = 5
+# Nothing waits on a plain retirement, so it waits this long for others to share its commit.
+LINGER_SECONDS = 0.05
+PROGRESS_SECONDS = 0.25
 
 
-class Ended(NamedTuple):
+@dataclass(slots=True, eq=False)
+class _Unsettled:
     claim: Claim
-    outcome: Outcome
-    seconds: float
+    ran: Ran
     write: Write
+    refusals: int = 0
 
 
 class Settler:
     def __init__(
         self,
-        repository: JobRepository,
-        history: History,
-        settings: Settings,
-        keeper: LeaseKeeper,
-        stats: Stats,
+        store: Store,
+        default_backoff: tuple[float, float],
+        announce: Callable[[Iterable[JobId]], None],
+        emit: Emit,
         outages: Outages,
-        expect: Callable[[float], None],
     ) -> None:
-        self._repository, self._history, self._settings = repository, history, settings
-        self._keeper, self._stats, self._outages, self._expect = keeper, stats, outages, expect
-        self._ended: dict[Claim, Ended] = {}
-        self._events: list[tuple[Event, dict[str, Any]]] = []
-        self._any_ended = asyncio.Event()
+        self._store = store
+        self._default_backoff = default_backoff
+        self._announce = announce
+        self._emit = emit
+        self._outages = outages
+        self._unsettled: dict[Claim, _Unsettled] = {}
+        self._history: list[tuple[Event, bytes]] = []
+        self._progress: dict[Claim, Progress] = {}
+        self._progress_at = 0.0
+        self._any_work = asyncio.Event()
+        self._urgent = asyncio.Event()
+        self._round_ended = asyncio.Event()
 
     @property
     def unsettled(self) -> int:
-        return len(self._ended)
+        return len(self._unsettled)
 
-    @property
-    def idle(self) -> bool:
-        return not self._any_ended.is_set()
+    def add(
+        self, claim: Claim, outcome: Outcome, seconds: float = 0, run: Run | None = None
+    ) -> None:
+        lease = claim.lease
+        ended = run and run.ended
+        ran = Ran(
+            claim.row,
+            claim.now,
+            lease.policy,
+            outcome,
+            seconds,
+            ended.counts if ended else None,
+            run.request.name if run else "",
+            ended.may_have_saved if ended else run is not None,
+        )
+        try:
+            write = writes.write_for(ran, self._default_backoff)
+        except Exception as error:  # A schedule that gives no next time must stop only its job.
+            self._give_up_on(claim, error, leased=True)
+            return
+        self._emit(events.RunEnded(ran, write))
+        if write is None:
+            self._acknowledge_wait(claim, ran)
+            return
+        if isinstance(outcome, Crashed):
+            lease.keeper.abandon(lease)
+        if write.finishes:
+            write.forget_result = claim.has_results
+            self._progress.pop(claim, None)
+        self._unsettled[claim] = _Unsettled(claim, ran, write)
+        self._any_work.set()
+        can_linger = write.retire and write.is_plain and not lease.policy.limited
+        if not can_linger or len(self._unsettled) >= BATCH:
+            self._urgent.set()
 
-    def add(self, claim: Claim, outcome: Outcome, seconds: float) -> None:
-        self._stats.add(claim.lease.id, outcome, seconds)
-        if outcome.kind == "crashed":
-            self._keeper.abandon(claim.lease)
-        write = outcomes.write_for(claim.row, outcome, self._settings)
-        self._ended[claim] = Ended(claim, outcome, seconds, write)
-        self._any_ended.set()
+    def note_progress(self, claim: Claim, progress: Progress) -> None:
+        self._progress[claim] = progress
+        self._any_work.set()
+
+    async def caught_up(self) -> None:
+        await self._until(lambda: len(self._unsettled) < MOST_UNSETTLED)
+
+    async def idle(self) -> None:
+        self._urgent.set()
+        await self._until(lambda: not self._any_work.is_set())
 
     async def settle_forever(self) -> None:
         while True:
-            await self._any_ended.wait()
-            batch = list(self._ended.values())[:BATCH]
+            await self._any_work.wait()
+            if not self._urgent.is_set():
+                await waiting.wait(self._urgent, LINGER_SECONDS)
+            self._urgent.clear()
+            await self._write_progress()
+            batch = self._next_batch()
             try:
                 await self._settle(batch)
             except SERVER_ERRORS as error:
                 self._outages(error)
-            await self._record()
-            if any(each.claim in self._ended for each in batch):
+            await self._write_history()
+            if any(each.claim in self._unsettled for each in batch):
                 await asyncio.sleep(RETRY_SECONDS)
-            if not self._ended:
-                self._any_ended.clear()
+            if not (self._unsettled or self._progress or self._history):
+                self._any_work.clear()
+            self._round_ended.set()
 
-    async def _settle(self, batch: list[Ended]) -> None:
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._round_ended.clear()
+            await self._round_ended.wait()
+
+    def _next_batch(self) -> list[_Unsettled]:
+        batch: list[_Unsettled] = []
+        size = 0
+        for each in self._unsettled.values():
+            if len(batch) == BATCH or size >= BATCH_BYTES:
+                self._urgent.set()
+                break
+            batch.append(each)
+            size += len(each.claim.row.payload) + len(each.write.payload or b"")
+        return batch
+
+    async def _settle(self, batch: list[_Unsettled]) -> None:
+        if not batch:
+            return
         try:
-            applied = await self._repository.settle([each.write for each in batch])
+            fates = await self._store.jobs.settle([each.write for each in batch])
         except QueryError as error:
             if len(batch) > 1:  # Usually a conflict with a wake. Don't let one job hold up all.
                 await self._settle(batch[: len(batch) // 2])
                 await self._settle(batch[len(batch) // 2 :])
             elif error.code != CONFLICT:
-                self._refused(batch[0].claim, error)
+                self._refused(batch[0], error)
             return
-        for each in batch:
-            del self._ended[each.claim]
-            self._acknowledge(each, stale=each.write.generation not in applied)
+        awaited = []
+        for each, fate in zip(batch, fates, strict=True):
+            del self._unsettled[each.claim]
+            self._acknowledge(each, fate)
+            write = each.write
+            if write.keep_result or write.forget_result or write.gave_up:
+                awaited.append(each.claim.lease.id)
+        if awaited:
+            self._announce(awaited)
 
-    def _refused(self, claim: Claim, error: QueryError) -> None:
-        """Try a few times. After that the row is unchanged, so the job will run again."""
-        claim.refusals += 1
-        if claim.refusals == MOST_REFUSALS:
-            logger.error(
-                "job_outcome_refused", **claim.lease.id._asdict(), diagnostic=diagnose(error)
-            )
-            if self._ended.pop(claim).outcome.kind != "crashed":
-                self._keeper.abandon(claim.lease)  # Its expiry serves as the backoff.
+    def _refused(self, each: _Unsettled, error: QueryError) -> None:
+        each.refusals += 1
+        if each.refusals == MOST_REFUSALS:
+            del self._unsettled[each.claim]
+            self._give_up_on(each.claim, error, leased=not isinstance(each.ran.outcome, Crashed))
 
-    def _acknowledge(self, ended: Ended, stale: bool) -> None:
-        claim, outcome, seconds, write = ended
-        delay = write.delay
-        if write.at is not None:
-            delay = (write.at - claim.now).total_seconds() - seconds
-        if outcome.kind != "crashed":
-            due = stale or (not write.retire and delay <= 0)
-            self._keeper.finish(claim.lease, "back" if due else "done")
-        if delay > 0:
-            self._expect(delay)
-        if event := outcomes.event_for(claim.row, outcome, seconds, stale):
-            payload = msgspec.json.decode(claim.row.payload)
-            self._events.append((event, payload if isinstance(payload, dict) else {}))
-        _log(ended, stale)
+    def _give_up_on(self, claim: Claim, error: Exception, leased: bool) -> None:
+        """The row is unchanged, so the job runs again. Its lease's expiry serves as the backoff."""
+        id = claim.lease.id
+        log.error("job_outcome_refused", type=id.type, key=id.key, diagnostic=log.diagnose(error))
+        if leased:
+            claim.lease.keeper.abandon(claim.lease)
 
-    async def _record(self) -> None:
-        events, self._events = self._events, []
+    def _acknowledge(self, each: _Unsettled, fate: Fate) -> None:
+        claim = each.claim
+        write = each.write
+        lease = claim.lease
+        if write.finishes and fate is Fate.APPLIED and lease.place.priority is not None:
+            lease.place = Place(None, lease.place.group)
+        if isinstance(each.ran.outcome, Crashed):
+            pass  # Its lease was abandoned.
+        elif fate is not Fate.APPLIED:
+            lease.keeper.finish(lease, Then.BACK)
+        elif write.retire or (write.at is not None and write.at >= NEVER):
+            lease.keeper.finish(lease, Then.DONE)
+        else:
+            delay = write.delay if write.at is None else claim.seconds_until(write.at)
+            lease.keeper.finish(lease, Then.BACK, delay)
+        self._record(each.ran, write, stale=fate is Fate.STALE)
+
+    def _acknowledge_wait(self, claim: Claim, ran: Ran) -> None:
+        # The next claim reads the row, and sets a timer if the Wait has a timeout.
+        claim.lease.keeper.finish(claim.lease, Then.BACK)
+        self._record(ran, None, stale=False)
+        self._any_work.set()
+
+    def _record(self, ran: Ran, write: Write | None, stale: bool) -> None:
+        gave_up = write is not None and write.gave_up and not stale
+        if event := writes.event_for(ran, gave_up, stale):
+            self._history.append((event, bytes(ran.row.payload)))
+        self._emit(events.OutcomeStored(ran, write, stale))
+
+    async def _write_history(self) -> None:
+        history = self._history
+        self._history = []
         try:
-            if events:
-                await self._history.add(events)
+            if history:
+                await self._store.history.add(history)
         except SERVER_ERRORS as error:
-            for event, _ in events:
-                logger.error(
-                    "job_history_failed", type=event.type, key=event.key, diagnostic=diagnose(error)
+            for event, _ in history:
+                diagnostic = log.diagnose(error)
+                log.error(
+                    "job_history_failed", type=event.type, key=event.key, diagnostic=diagnostic
                 )
 
-
-def _log(ended: Ended, stale: bool) -> None:
-    claim, outcome, seconds, write = ended
-    fields = {
-        "type": claim.row.type,
-        "key": claim.row.key,
-        "status": outcome.kind,
-        "seconds": round(seconds, 4),
-        **({"stale": True} if stale else {}),
-    }
-    if not write.attempts:
-        logger.info("job_completed", **fields)
-        return
-    diagnostic = outcome.failure and failure.diagnostic(outcome.failure)
-    if outcome.kind == "crashed":
-        logger.error("job_crashed", **fields, diagnostic=diagnostic)
-    retry_in = 0 if stale else round(write.delay, 3)
-    logger.warning(
-        "job_retry", **fields, attempts=write.attempts, delay=retry_in, diagnostic=diagnostic
-    )
+    async def _write_progress(self) -> None:
+        """In this loop, so that no report can land after the outcome that clears it."""
+        if not self._progress or time.monotonic() < self._progress_at:
+            return
+        self._progress_at = time.monotonic() + PROGRESS_SECONDS
+        reports = [(claim.row, progress) for claim, progress in self._progress.items()]
+        self._progress = {}
+        with suppress(*SERVER_ERRORS):  # It is only a hint of how things stand.
+            await self._store.jobs.note_progress(reports)

@@ -1,22 +1,17 @@
-"""Slots: each keeps one executor alive and feeds it one claimed job at a time."""
+"""Puts claimed jobs into slots, and says how many more are worth claiming."""
 
 import asyncio
 import time
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import datetime
-from functools import partial
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
 
-from loguru import logger
-
-from scribe_worker._executor.frames import Outcome, Run
-from scribe_worker._observe.log import diagnose
-from scribe_worker._store.surreal.repository import Row
-from scribe_worker._supervisor.leases import GRACE_SECONDS, Lease, LeaseKeeper
-from scribe_worker._supervisor.pool import Executor, Pool, StartFailed
-from scribe_worker.app import App
-from scribe_worker.records import Failure
+from scribe_worker._model.outcomes import Outcome, StopReason
+from scribe_worker._model.registry import Policy
+from scribe_worker._queue.protocol import Room
+from scribe_worker._supervisor.claims import Claim
+from scribe_worker._supervisor.pool import Pool
+from scribe_worker._supervisor.slot import Exits, Run, Slot
+from scribe_worker._supervisor.wear import Wear
 from scribe_worker.settings import Settings
 
 # Claim ahead what the slots should start within this long, judging by recent runs…
@@ -24,179 +19,188 @@ AHEAD_SECONDS = 0.125
 MOST_AHEAD = 400
 # …and give back whatever has waited this long, so that an idle replica can take it.
 PATIENCE_SECONDS = 0.25
-MOST_HELD = 2000  # Claiming waits when the settler is this far behind.
 
-
-@dataclass(slots=True, eq=False)
-class Claim:
-    lease: Lease
-    row: Row
-    now: datetime
-    read_at: float
-    refusals: int = 0  # Of its outcome, by the database.
-
-
-@dataclass(slots=True)
-class Running:
-    claim: Claim
-    executor: Executor
-    began: float
-    stopped_by: str | None = None
-
-    def stop(self, reason: str, grace: float) -> None:
-        self.stopped_by = self.stopped_by or reason
-        self.executor.stop(grace)
+UNSHARED = ""  # Stands for all the types that have a slot to themselves.
 
 
 class Slots:
     def __init__(
-        self,
-        app: App,
-        settings: Settings,
-        pool: Pool,
-        keeper: LeaseKeeper,
-        settle: Callable[[Claim, Outcome, float], None],
+        self, settings: Settings, policies: Mapping[str, Policy], pool: Pool, exits: Exits
     ) -> None:
-        self._app, self._settings = app, settings
-        self._pool, self._keeper, self._settle = pool, keeper, settle
-        self._loop = asyncio.get_running_loop()
-        self.running: list[Running | None] = [None] * settings.concurrency
+        self.changed = asyncio.Event()  # It may be worth claiming.
         self.closed = False
-        self._waiting: deque[Claim] = deque()
-        self._idle: deque[asyncio.Future[None]] = deque()
-        self._changed = asyncio.Event()
-        self._typical: float | None = None  # Recent run time.
+        self.can_share = any(policy.per_slot > 1 for policy in policies.values())
+        self._policies = policies
+        self._settle = exits.settle
+        exits = exits._replace(settle=self._time_and_settle)
+        most_bytes = settings.executor_max_memory_mb * 2**20
+        self.all = [
+            Slot(number, pool, Wear(settings.executor_max_jobs, most_bytes), exits, self._on_room)
+            for number in range(1, settings.concurrency + 1)
+        ]
+        self._in_use = list(self.all)  # The rest are lent out.
+        self._held = False  # Nothing new is started.
+        self._waiting: defaultdict[str, deque[Claim]] = defaultdict(deque)  # By shared type.
+        self._typical: dict[str, float] = {}  # Recent run time, likewise.
         self._patience: asyncio.TimerHandle | None = None
+        self._watchers: list[asyncio.Event] = []
 
-    async def room(self) -> int:
-        """Wait until it is worth claiming, and return how many jobs to ask for."""
-        while True:
-            ahead = self._ahead()
-            room = len(self._idle) + ahead - len(self._waiting)
-            if self.closed or room <= 0 or len(self._waiting) > ahead // 2:
-                self._changed.clear()
-                await self._changed.wait()
-            elif len(self._keeper.held) >= MOST_HELD:
-                await asyncio.sleep(0.02)
-            else:
-                return room
+    def runs(self) -> Iterator[tuple[Slot, Run]]:
+        for slot in self.all:
+            for run in list(slot.runs.values()):
+                yield slot, run
+
+    def room(self) -> Room | None:
+        """What to claim, or None if it isn't worth it yet."""
+        if self.closed or self._held:
+            return None
+        idle = sum(slot.is_idle for slot in self._in_use)
+        ahead = self._room_ahead(UNSHARED, sum(not slot.shared_type for slot in self._in_use))
+        spare = self._spare() if self.can_share else {}
+        return Room(idle, ahead, spare) if idle or ahead or spare else None
 
     def offer(self, claims: list[Claim]) -> None:
-        self._waiting.extend(claims)
+        for claim in claims:
+            self._waiting[_kind(claim)].append(claim)
+        self._fill()
         self._give_back()
-        self._rouse(len(self._waiting))
 
     def close(self) -> None:
         """Start nothing more, and give back what hasn't started."""
         self.closed = True
         self._give_back()
-        self._rouse(len(self._idle))
+        for slot in self.all:
+            slot.close()
+        self._on_room()
 
-    def stop_all(self, reason: str, grace: float) -> None:
-        for running in filter(None, self.running):
-            running.stop(reason, grace)
+    def stop_all(self, reason: StopReason, grace: float) -> None:
+        for slot, run in self.runs():
+            slot.stop(run, reason, grace)
+        for slot in self.all:
+            slot.hurry(grace)
 
-    async def serve(self, index: int) -> None:
-        """One slot's life. Returns once the slots are closed and its run has ended."""
-        while not self.closed:
-            try:
-                executor = await self._pool.spawn(index + 1)
-            except (StartFailed, OSError) as error:
-                logger.error("executor_start_failed", slot=index + 1, diagnostic=diagnose(error))
-                await asyncio.sleep(1)
-                continue
-            executor.exited.add_done_callback(lambda _: self._rouse(len(self._idle)))
-            runs = 0
-            while claim := await self._next(executor):
-                outcome = await self._run(index, executor, claim)
-                runs += 1
-                if worn := self._worn(runs, outcome):
-                    logger.info("executor_replaced", slot=index + 1, reason=worn)
-                    break
-            executor.stop(1)
-            await asyncio.shield(executor.exited)
-            if not runs and not self.closed:
-                await asyncio.sleep(0.5)  # It died by itself, and so may the next.
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for something that only a slot's change can make true."""
+        watcher = asyncio.Event()
+        self._watchers.append(watcher)
+        try:
+            while not condition():
+                watcher.clear()
+                await watcher.wait()
+        finally:
+            self._watchers.remove(watcher)
 
-    def _rouse(self, count: int) -> None:
-        for _ in range(min(count, len(self._idle))):
-            self._idle.popleft().set_result(None)
+    async def borrow(self, *, whole_replica: bool) -> Slot | None:
+        """Take an idle slot out of use; if asked, once nothing else runs, and until `take_back`.
 
-    async def _next(self, executor: Executor) -> Claim | None:
-        while not self.closed and not executor.stopped:
-            if self._waiting:
-                claim = self._waiting.popleft()
-                if len(self._waiting) <= self._ahead() // 2:
-                    self._changed.set()
-                if self._keeper.is_proven(claim.lease):
-                    return claim
-                self._keeper.finish(claim.lease, "front")
-            else:
-                self._idle.append(offered := self._loop.create_future())
-                self._changed.set()
-                await asyncio.shield(offered)
-        return None
+        Returns None if the slots close first.
+        """
 
-    async def _run(self, index: int, executor: Executor, claim: Claim) -> Outcome | None:
-        lease, row = claim.lease, claim.row
-        self.running[index] = running = Running(claim, executor, time.monotonic())
-        lease.stop_run = partial(running.stop, "lease_lost")
-        timer = None
-        if timeout := self._app._handlers[row.type].timeout:
-            grace = min(GRACE_SECONDS, max(0.5, timeout / 2))
-            timer = self._loop.call_later(timeout, running.stop, "timeout", grace)
-        request = Run(
-            row.type, row.key, row.generation, row.attempts, claim.now, bytes(row.payload)
-        )
-        outcome = await executor.run(request)
-        seconds = time.monotonic() - running.began
-        if timer is not None:
-            timer.cancel()
-        stopped_by = "template_died" if self._pool.template_died.is_set() else running.stopped_by
-        if stopped_by:  # Its threads and children must be gone too before the lease is.
-            await asyncio.shield(executor.exited)
-        self.running[index] = lease.stop_run = None
-        self._note(seconds)
+        def find() -> Slot | None:
+            if whole_replica and not all(slot.is_empty for slot in self.all):
+                return None
+            return next((slot for slot in self._in_use if slot.is_idle), None)
 
-        if outcome is None:  # The executor died while idle, which is not this job's doing.
-            self._keeper.finish(lease, "front")
-        elif stopped_by == "timeout":
-            where = outcome.failure.where if outcome.failure else None
-            failure = Failure(error_class="JobTimeout", code="ETIMEDOUT", where=where)
-            self._settle(claim, Outcome("timeout", failure=failure, counts=outcome.counts), seconds)
-        elif stopped_by:
-            # A handler that saw its signal may have returned early, so its outcome proves nothing.
-            logger.warning("job_stopped", type=row.type, key=row.key, reason=stopped_by)
-            self._keeper.finish(lease, "front")
-        else:
-            self._settle(claim, outcome, seconds)
-        return outcome
+        self._held = True
+        await self.until(lambda: self.closed or find())
+        slot = find()
+        if slot is not None:
+            self._in_use.remove(slot)
+        self._held = whole_replica
+        self._on_room()
+        return slot
 
-    def _worn(self, runs: int, outcome: Outcome | None) -> str | None:
-        if runs == self._settings.executor_max_jobs:
-            return "jobs"
-        limit = self._settings.executor_max_memory_mb * 2**20
-        return "memory" if limit and outcome and outcome.peak_bytes > limit else None
+    def take_back(self, slot: Slot) -> None:
+        self._in_use.append(slot)
+        self._held = False
+        self._on_room()
 
-    def _note(self, seconds: float) -> None:
-        typical = seconds if self._typical is None else self._typical
-        self._typical = typical + (seconds - typical) / 8
+    def _on_room(self) -> None:
+        self._fill()
+        for watcher in self._watchers:
+            watcher.set()
+        # While plenty wait, a larger claim later is cheaper than a small one now.
+        waiting = len(self._waiting[UNSHARED])
+        if self.can_share or waiting <= self._ahead(UNSHARED, len(self._in_use)) // 2:
+            self.changed.set()
 
-    def _ahead(self) -> int:
-        if self._typical is None or self._typical > AHEAD_SECONDS:
+    def _fill(self) -> None:
+        if self._held or self.closed:
+            return
+        for slot in self._in_use:
+            if slot.is_idle and (waiting := self._longest_waiting()):
+                self._start_next(slot, waiting)
+            if slot.shared_type is not None:
+                waiting = self._waiting[slot.shared_type]
+                for _ in range(min(slot.spare, len(waiting))):
+                    self._start_next(slot, waiting)
+            slot.flush()
+
+    def _longest_waiting(self) -> deque[Claim] | None:
+        if not self.can_share:
+            return self._waiting[UNSHARED]
+        # A shared type's jobs first fill the slots that it has.
+        queues = [
+            waiting
+            for kind, waiting in self._waiting.items()
+            if len(waiting) > sum(slot.spare for slot in self._in_use if slot.shared_type == kind)
+        ]
+        return min(queues, key=lambda waiting: waiting[0].read_at, default=None)
+
+    def _start_next(self, slot: Slot, waiting: deque[Claim]) -> None:
+        while waiting:
+            claim = waiting.popleft()
+            if claim.lease.keeper.may_start(claim.lease):
+                slot.start(claim)
+                return
+            claim.give_back()
+
+    def _spare(self) -> dict[str, int]:
+        places: dict[str, int] = defaultdict(int)
+        spare: dict[str, int] = defaultdict(int)
+        for slot in self._in_use:
+            if slot.shared_type is not None:
+                places[slot.shared_type] += slot.per_slot
+                spare[slot.shared_type] += slot.spare
+        for type, count in places.items():
+            if not self._policies[type].limited:  # Another replica could use that place now.
+                spare[type] += self._room_ahead(type, count)
+        return {type: count for type, count in spare.items() if count > 0}
+
+    def _room_ahead(self, kind: str, places: int) -> int:
+        ahead = self._ahead(kind, places)
+        waiting = len(self._waiting[kind])
+        return ahead - waiting if waiting <= ahead // 2 else 0
+
+    def _ahead(self, kind: str, places: int) -> int:
+        typical = self._typical.get(kind)
+        if typical is None or (kind == UNSHARED and typical > AHEAD_SECONDS):
             return 0
-        return min(MOST_AHEAD, int(len(self.running) * AHEAD_SECONDS / max(self._typical, 1e-6)))
+        most = MOST_AHEAD if kind == UNSHARED else max(MOST_AHEAD, places)
+        return min(most, int(places * AHEAD_SECONDS / max(typical, 1e-6)))
+
+    def _time_and_settle(self, run: Run, outcome: Outcome, seconds: float) -> None:
+        kind = _kind(run.claim)
+        typical = self._typical.get(kind, seconds)
+        self._typical[kind] = typical + (seconds - typical) / 8
+        self._settle(run, outcome, seconds)
 
     def _give_back(self) -> None:
         if self._patience is not None:
             self._patience.cancel()
-        if not self._waiting:
-            return
-        left = self._waiting[0].read_at + PATIENCE_SECONDS - time.monotonic()
-        if left > 0 and not self.closed:
-            self._patience = self._loop.call_later(left + 0.001, self._give_back)
-            return
-        self._typical = None  # Recent runs misled us. Claim nothing ahead until another one ends.
-        while self._waiting:
-            self._keeper.finish(self._waiting.popleft().lease, "front")
-        self._changed.set()
+            self._patience = None
+        now = time.monotonic()
+        for kind, waiting in self._waiting.items():
+            if waiting and (self.closed or now >= waiting[0].read_at + PATIENCE_SECONDS):
+                # Recent runs misled us. Claim nothing ahead until another one ends.
+                self._typical.pop(kind, None)
+                while waiting:
+                    waiting.popleft().give_back()
+                self.changed.set()
+        if oldest := [waiting[0].read_at for waiting in self._waiting.values() if waiting]:
+            left = min(oldest) + PATIENCE_SECONDS - now
+            self._patience = asyncio.get_running_loop().call_later(left + 0.001, self._give_back)
+
+
+def _kind(claim: Claim) -> str:
+    return claim.row.type if claim.lease.policy.per_slot > 1 else UNSHARED

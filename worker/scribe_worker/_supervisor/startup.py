@@ -3,12 +3,12 @@
 import asyncio
 import random
 
-from loguru import logger
-
-from scribe_worker._executor.frames import Request, RunChecks, RunStartups
+from scribe_worker._executor.frames import Question, RunChecks, RunStartups
 from scribe_worker._model import failure
-from scribe_worker._supervisor.outcomes import backoff
-from scribe_worker._supervisor.pool import Pool, StartFailed
+from scribe_worker._model.retry import backoff
+from scribe_worker._observe import log
+from scribe_worker._supervisor.pool import Pool, StartFailed, why_not_started
+from scribe_worker._supervisor.timing import LEAVE_SECONDS
 from scribe_worker.errors import ConfigError
 from scribe_worker.records import Failure
 from scribe_worker.settings import Settings
@@ -30,21 +30,19 @@ async def run_tasks(pool: Pool, settings: Settings) -> None:
     attempts = 0
     while (failed := await _run(pool, RunStartups())) is not None:
         attempts += 1
-        logger.error(
-            "startup_task_failed", attempts=attempts, diagnostic=failure.diagnostic(failed)
-        )
-        bounds = settings.retry_min_seconds, settings.retry_max_seconds
-        await asyncio.sleep(backoff(attempts, *bounds, random.random()))
-    logger.info("startup_tasks_completed")
+        log.error("startup_task_failed", attempts=attempts, diagnostic=failure.diagnostic(failed))
+        shortest = settings.retry_min_seconds
+        longest = settings.retry_max_seconds
+        await asyncio.sleep(backoff(attempts, shortest, longest, random.random()))
+    log.info("startup_tasks_completed")
 
 
-async def _run(pool: Pool, request: Request) -> Failure | None:
+async def _run(pool: Pool, question: Question) -> Failure | None:
     try:
-        executor = await pool.spawn(0)
+        executor = await pool.spawn(0, for_runs=False)
     except (StartFailed, OSError) as error:
-        return failure.describe(error)
+        return why_not_started(error)
     try:
-        outcome = await asyncio.shield(executor.run(request))
+        return await executor.ask(question)
     finally:
-        executor.stop(1)
-    return executor.crash if outcome is None else outcome.failure
+        executor.stop(LEAVE_SECONDS)

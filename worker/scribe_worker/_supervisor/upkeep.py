@@ -2,65 +2,140 @@
 
 import asyncio
 import os
+import time
+from collections.abc import Mapping
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
-from loguru import logger
-
-from scribe_worker._backend import Backend
-from scribe_worker._observe.log import Throttled, diagnose
-from scribe_worker._store.surreal import schema
+from scribe_worker._backend import Backend, Moment
+from scribe_worker._model import schedule
+from scribe_worker._model.registry import Handler
+from scribe_worker._model.wakes import CheckedWake
+from scribe_worker._observe import log
+from scribe_worker._observe.log import Throttled
+from scribe_worker._store.protocol import Recurring
 from scribe_worker._supervisor.outages import SERVER_ERRORS, Outages
-from scribe_worker.app import App
+from scribe_worker._supervisor.timing import RETRY_SECONDS
+from scribe_worker.errors import QueryError
+from scribe_worker.records import JobId
 
 if TYPE_CHECKING:
     from scribe_worker._observe.metrics import Metrics
 
 INSTALL_SECONDS = 10
 METRICS_SECONDS = 5
+METRICS_SHARE = 0.02  # Of the store's time, when the backlog is very large.
 EXPIRY_SECONDS = 3600
+SWEEP_SECONDS = 5
+PAGE_SECONDS = 0.2
+NO_LIVE_QUERIES_SECONDS = 60
 
 
-async def install(servers: Backend, app: App, *, reschedule: bool) -> None:
+async def install(backend: Backend, handlers: Mapping[str, Handler], *, reschedule: bool) -> None:
     """Create what is missing of the schema and the recurring jobs."""
-    await schema.migrate(servers.database)
-    for type, handler in app._handlers.items():
-        if handler.schedule is not None:
-            await servers.repository.ensure_recurring(
-                servers.settings.queue, type, handler.schedule, reschedule
-            )
+    await backend.store.install()
+    recurring = {type: each for type, each in handlers.items() if each.policy.schedule}
+    if not recurring:
+        return
+    reading = await backend.store.jobs.read(JobId(type, schedule.KEY) for type in recurring)
+    moment = Moment(reading.now, time.monotonic())
+    existing = {row.type for row in reading.rows}
+    jobs = []
+    wakes = []
+    for type, handler in recurring.items():
+        if type in existing and not reschedule:
+            continue
+        if job := _recurring(type, handler, reading.now):
+            jobs.append(job)
+            queue = handler.type.queue or backend.settings.queue
+            wakes.append(CheckedWake(type, schedule.KEY, queue, at=job.first))
+    if jobs:
+        await backend.store.jobs.ensure(wakes, reading.now)
+        if reschedule:
+            await backend.store.jobs.reschedule(jobs)
+        backend.hint(wakes, moment)
 
 
-async def keep_installed(servers: Backend, app: App, outages: Outages) -> None:
+def _recurring(type: str, handler: Handler, now: datetime) -> Recurring | None:
+    plan = handler.policy.schedule
+    assert plan is not None
+    try:
+        return Recurring(JobId(type, schedule.KEY), str(plan), plan.first(now))
+    except Exception as error:  # It must stop only its own job.
+        log.error("schedule_failed", type=type, diagnostic=log.diagnose(error))
+        return None
+
+
+async def keep_installed(
+    backend: Backend, handlers: Mapping[str, Handler], outages: Outages
+) -> None:
     """A database can be replaced, and an older replica retires a job that it thinks runs once."""
     while True:
         await asyncio.sleep(INSTALL_SECONDS)
         try:
             # Rescheduling again would have old and new replicas undo each other in a deploy.
-            await install(servers, app, reschedule=False)
+            await install(backend, handlers, reschedule=False)
         except SERVER_ERRORS as error:
             outages(error)
 
 
-async def expire_history(servers: Backend) -> None:
-    age, after = timedelta(days=servers.settings.history_days), None
+async def relay_unhinted(backend: Backend) -> None:
+    """Hint the wakes that `fn::wake_job` makes, where the store can tell of them."""
     while True:
         try:
-            after = await servers.history.expire(age, after)
+            async for queue, hint in backend.store.jobs.unhinted():
+                if queue in backend.settings.queues:
+                    backend.hints.add(queue, hint)
+        except QueryError:
+            await asyncio.sleep(NO_LIVE_QUERIES_SECONDS)
+        except SERVER_ERRORS:  # The dispatcher reports outages.
+            await asyncio.sleep(2 * RETRY_SECONDS)
+
+
+async def expire_history(backend: Backend) -> None:
+    age = timedelta(days=backend.settings.history_days)
+    rest = max(1, min(EXPIRY_SECONDS, age.total_seconds()))
+    after = None
+    while True:
+        try:
+            after = await backend.store.history.expire(age, after)
         except SERVER_ERRORS as error:
-            logger.error("history_expiry_failed", diagnostic=diagnose(error))
+            log.error("history_expiry_failed", diagnostic=log.diagnose(error))
             await asyncio.sleep(60)
         else:
-            await asyncio.sleep(0.2 if after else max(1, min(EXPIRY_SECONDS, age.total_seconds())))
+            await asyncio.sleep(PAGE_SECONDS if after else rest)
 
 
-async def write_metrics(servers: Backend, metrics: "Metrics", types: list[str]) -> None:
-    failed = Throttled("metrics_failed", 60)
+async def sweep_waits(backend: Backend) -> None:
+    after = None
     while True:
-        backlogs = []
         with suppress(*SERVER_ERRORS):  # The dispatcher reports outages.
-            backlogs = [await servers.controls.backlog(servers.settings.queue, t) for t in types]
+            after = await backend.store.passes.sweep(after)
+        await asyncio.sleep(PAGE_SECONDS if after else SWEEP_SECONDS)
+
+
+async def expire_results(backend: Backend) -> None:
+    while True:
+        more = False
+        with suppress(*SERVER_ERRORS):
+            more = await backend.store.results.expire()
+        await asyncio.sleep(PAGE_SECONDS / 10 if more else SWEEP_SECONDS)
+
+
+async def write_metrics(backend: Backend, metrics: "Metrics", types: list[str]) -> None:
+    failed = Throttled("metrics_failed", 60)
+    backlogs = None
+    count_at = 0.0
+    while True:
+        began = time.monotonic()
+        if began >= count_at:
+            controls = backend.store.controls
+            try:
+                backlogs = {q: await controls.due(q, types) for q in backend.settings.queues}
+                count_at = began + (time.monotonic() - began) / METRICS_SHARE
+            except SERVER_ERRORS:
+                backlogs = None
         try:
             metrics.write(backlogs)
         except OSError as error:

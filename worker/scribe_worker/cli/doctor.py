@@ -13,13 +13,13 @@ from typing import Literal
 
 import click
 
-from scribe_worker import app as apps
+from scribe_worker import _loading
 from scribe_worker._backend import Backend
 from scribe_worker._kit import output, tls
 from scribe_worker._model import failure
 from scribe_worker._observe import heartbeat
 from scribe_worker._queue.valkey.connection import DEADLINE_SECONDS, Script, Valkey
-from scribe_worker._store.surreal import schema
+from scribe_worker._queue.valkey.queue import key_prefix
 from scribe_worker.cli.root import settings_with
 from scribe_worker.errors import ConfigError, PublicError
 from scribe_worker.settings import Settings, address, read_secret
@@ -63,10 +63,10 @@ async def _writable(path: str, variable: str) -> str:
 
 
 async def _app(settings: Settings) -> str:
-    app = apps.load(settings.app)
+    registry = _loading.load(settings.app)
     async with asyncio.timeout(settings.start_seconds):
-        await apps.run_checks(app)
-    return f"{settings.app} handles {', '.join(app._handlers) or 'nothing'}"
+        await _loading.run_checks(registry)
+    return f"{settings.app} handles {', '.join(registry.handlers) or 'nothing'}"
 
 
 def server_warning(version: str) -> str | None:
@@ -89,11 +89,11 @@ async def _database(servers: Backend, warn: Warn) -> str:
     if server is not None and (warning := server_warning(server)):
         warn(warning)
     await servers.database.try_writing()
-    version = await schema.installed(servers.database)
-    if version < len(schema.MIGRATIONS):
+    version, is_current = await servers.store.installed()
+    if not is_current:
         return f"{where}, schema version {version}; the next client will upgrade it"
     await servers.ready()  # Refuses a newer schema.
-    paused = (await servers.repository.read()).paused
+    paused = (await servers.store.jobs.read()).paused
     return f"{where}, schema version {version}" + "".join(f"; {e} is paused" for e in paused)
 
 
@@ -101,8 +101,8 @@ async def _valkey(servers: Backend, warn: Warn) -> str:
     counts = []
     for name in servers.settings.queues:
         queue = servers.queue(name)
-        await _hear_own_message(servers.valkey, f"{queue.prefix}doctor")
-        reports, _ = await queue.survey()
+        await _hear_own_message(servers.valkey, f"{key_prefix(servers.settings, name)}doctor")
+        reports = await queue.survey()
         counts.append(f"replicas on the queue {name}: {len(reports)}")
     memory = await servers.valkey.info("memory")
     policy = memory.get("maxmemory_policy", "noeviction")

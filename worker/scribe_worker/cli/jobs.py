@@ -8,19 +8,19 @@ from typing import Any, Literal
 import click
 import msgspec
 
-from scribe_worker import app as apps
+from scribe_worker import _loading, _steering
 from scribe_worker._backend import Backend
 from scribe_worker._kit import output
 from scribe_worker._model import failure, validation
 from scribe_worker.cli.root import settings_with
 from scribe_worker.cli.session import with_backend
 from scribe_worker.cli.wake import wake
-from scribe_worker.errors import ConfigError, PublicError, Unavailable
-from scribe_worker.records import Event, Failure, JobId, JobRecord
+from scribe_worker.errors import ConfigError, PublicError
+from scribe_worker.records import NEVER, Event, Failure, JobId, JobRecord, JobState
 from scribe_worker.settings import Settings
 from scribe_worker.text import printable
 
-STATES = ("due", "running", "scheduled", "retrying", "parked")
+STATES = [state.value for state in JobState]
 
 
 @click.group()
@@ -29,35 +29,6 @@ def jobs() -> None:
 
 
 jobs.add_command(wake)
-
-
-class _States:
-    """A job's state follows from its row, except that only Valkey knows what is running."""
-
-    def __init__(self, servers: Backend, required: bool = False) -> None:
-        self._servers, self._required = servers, required
-        self._running: dict[str, set[JobId]] = {}
-        self._unreachable = False
-
-    async def of(self, job: JobRecord, now: datetime) -> str:
-        if JobId(job.type, job.key) in await self._running_in(job.queue):
-            return "running"
-        if job.parked:
-            return "parked"
-        if job.run_at <= now:
-            return "due"
-        return "retrying" if job.attempts else "scheduled"
-
-    async def _running_in(self, queue: str) -> set[JobId]:
-        if queue not in self._running and not self._unreachable:
-            try:
-                _, self._running[queue] = await self._servers.queue(queue).survey()
-            except (Unavailable, ConfigError) as error:
-                if self._required:
-                    raise
-                self._unreachable = True
-                print(f"scribe-worker: Running jobs are shown as due. {error}", file=sys.stderr)
-        return self._running.get(queue, set())
 
 
 @jobs.command("list")
@@ -71,15 +42,17 @@ def list_(type: str | None, state: str | None, queue: str | None, as_json: bool)
         validation.check_name("type", type)
 
     async def work(servers: Backend) -> None:
-        states, columns = _States(servers, required=state == "running"), _Columns()
+        columns = _Columns()
+        if state == JobState.RUNNING:  # Only the queue knows, so it must answer.
+            await servers.queue(servers.settings.queue).survey()
         after = None
         while True:
-            page, now = await servers.jobs.page(None, type, after, 1000)
+            page = await servers.store.records.page(None, type, after, 1000)
+            now = await servers.store.jobs.now()
             found = [
-                (job, found_state)
-                for job in page.items
-                if queue in (None, job.queue)
-                and state in (None, found_state := await states.of(job, now))
+                (job, job.state)
+                for job in await _steering.with_running(servers, page.items)
+                if queue in (None, job.queue) and state in (None, job.state)
             ]
             if as_json:
                 for job, found_state in found:
@@ -111,7 +84,7 @@ class _Columns:
 
 
 def _as_row(job: JobRecord, state: str, now: datetime) -> tuple[str, ...]:
-    due = "never" if job.parked else output.relative(job.run_at, now)
+    due = "never" if job.run_at >= NEVER else output.relative(job.run_at, now)
     why = job.failure and (job.failure.code or job.failure.error_class)
     cells = (job.type, job.key, job.queue, state, due, str(job.attempts), why or "")
     return tuple(map(printable, cells))
@@ -131,9 +104,11 @@ def show(type: str, key: str, app: str | None, as_json: bool) -> None:
     settings, id = settings_with(app=app), JobId.checked(type, key)
 
     async def work(servers: Backend) -> tuple[JobRecord | None, str, datetime, list[Event]]:
-        job, now = await servers.jobs.get(id)
-        state = await _States(servers).of(job, now) if job else "retired"
-        return job, state, now, await servers.history.of(id)
+        job = await servers.store.records.get(id)
+        if job is not None:
+            [job] = await _steering.with_running(servers, [job])
+        state = job.state if job else "retired"
+        return job, state, await servers.store.jobs.now(), await servers.store.history.of(id)
 
     job, state, now, history = with_backend(settings, work)
     if job is None and not history:
@@ -149,7 +124,7 @@ def show(type: str, key: str, app: str | None, as_json: bool) -> None:
         facts |= {
             "Queue": job.queue,
             "Due": "never"
-            if job.parked
+            if job.run_at >= NEVER
             else f"{output.relative(job.run_at, now)} ({_at(job.run_at)})",
             "Payload": json.dumps(job.payload, ensure_ascii=False),
             "Attempts": str(job.attempts),
@@ -198,7 +173,7 @@ def _remedy(settings: Settings, job: JobRecord) -> str | None:
     if code is None:
         return None
     try:
-        if remedy := apps.load(settings.app)._remedies.get(code):
+        if remedy := _loading.load(settings.app).remedies.get(code):
             return str(remedy(job))
     except Exception as error:
         why = error if isinstance(error, ConfigError) else failure.summary(failure.describe(error))
@@ -210,7 +185,7 @@ def _no_such_job(id: JobId) -> PublicError:
     return PublicError(f"There is no job {id.type} {id.key!r}; see `scribe-worker jobs list`.")
 
 
-def _steering(action: Literal["retry", "park", "cancel"], done: str, help: str) -> None:
+def _steer(action: Literal["retry", "park", "cancel"], done: str, help: str) -> None:
     @jobs.command(action, help=help)
     @click.argument("type")
     @click.argument("key")
@@ -219,9 +194,8 @@ def _steering(action: Literal["retry", "park", "cancel"], done: str, help: str) 
         id = JobId.checked(type, key)
 
         async def work(servers: Backend) -> None:
-            if (queue := await servers.controls.change(action, id)) is None:
+            if not await _steering.change(servers, action, [id]):
                 raise _no_such_job(id)
-            servers.hints.add(queue, id)  # A worker drops the hint if the job is not due.
 
         with_backend(settings_with(), work)
         if as_json:
@@ -230,6 +204,6 @@ def _steering(action: Literal["retry", "park", "cancel"], done: str, help: str) 
             print(f"{type} {printable(key)} {done}.")
 
 
-_steering("retry", "is due now", "Make a waiting, retrying or parked job due now.")
-_steering("park", "is parked until it is woken", "Keep a job from running until it is woken.")
-_steering("cancel", "is cancelled", "Delete a job, and stop it if it is running.")
+_steer("retry", "is due now", "Make a waiting, retrying or parked job due now.")
+_steer("park", "is parked until it is woken", "Keep a job from running until it is woken.")
+_steer("cancel", "is cancelled", "Delete a job, and stop it if it is running.")

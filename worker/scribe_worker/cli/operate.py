@@ -6,7 +6,6 @@ import click
 
 from scribe_worker._kit import output
 from scribe_worker._model import validation
-from scribe_worker._store.surreal import schema
 from scribe_worker.cli.root import settings_with
 from scribe_worker.cli.session import with_backend
 
@@ -14,7 +13,7 @@ from scribe_worker.cli.session import with_backend
 @click.command()
 def migrate() -> None:
     """Install or upgrade the schema."""
-    version = with_backend(settings_with(), lambda s: schema.installed(s.database))
+    version, _ = with_backend(settings_with(), lambda backend: backend.store.installed())
     print(f"The schema is at version {version}.")
 
 
@@ -29,7 +28,7 @@ def _switch(action: Literal["pause", "resume"], help: str) -> click.Command:
         settings = settings_with(queue=queue)
         what, name = ("queue", settings.queue) if type is None else ("type", type)
         validation.check_name(what, name)
-        was = with_backend(settings, lambda s: s.controls.switch(action, f"{what}:{name}"))
+        was = with_backend(settings, lambda s: s.store.controls.switch(action, f"{what}:{name}"))
         if as_json:
             output.print_json({what: name, "paused": action == "pause", "wasPaused": was})
         elif action == "pause":

@@ -6,9 +6,8 @@ from rich.console import Group, RenderableType
 
 from scribe_worker._backend import Backend
 from scribe_worker._kit import output
-from scribe_worker._queue.valkey.queue import Report
-from scribe_worker._store.surreal.controls import BACKLOG_ROWS, Backlog
-from scribe_worker._store.surreal.repository import is_paused
+from scribe_worker._queue.protocol import Report
+from scribe_worker._store.protocol import Backlog, is_paused
 from scribe_worker.cli.root import settings_with
 from scribe_worker.cli.session import with_backend
 from scribe_worker.errors import ConfigError, Unavailable
@@ -24,18 +23,19 @@ class Snapshot(msgspec.Struct):
 
 
 async def take(servers: Backend) -> Snapshot:
-    lanes = await servers.controls.lanes()
+    lanes = await servers.store.controls.types()
     snapshot = Snapshot(
         servers.settings.realm,
-        (await servers.repository.read()).paused,
-        [await servers.controls.backlog(*lane) for lane in lanes],
+        (await servers.store.jobs.read()).paused,
+        await servers.store.controls.backlogs(lanes),
     )
     try:
         for queue in sorted({servers.settings.queue, *(queue for queue, _ in lanes)}):
-            reports, running = await servers.queue(queue).survey()
+            reports = await servers.queue(queue).survey()
             snapshot.replicas += [(queue, report) for report in reports]
-            for type, _ in running:
-                snapshot.running[queue, type] = snapshot.running.get((queue, type), 0) + 1
+            for report in reports:
+                for type, count in (report.running or {}).items():
+                    snapshot.running[queue, type] = snapshot.running.get((queue, type), 0) + count
     except (Unavailable, ConfigError) as error:
         snapshot.valkey_error = str(error)
     for backlog in snapshot.backlogs:
@@ -87,7 +87,7 @@ def _backlogs(snapshot: Snapshot) -> RenderableType:
         )
     table = output.table(headings, rows)
     if any(each.capped for each in snapshot.backlogs):
-        return Group(table, output.text(f"+ only a type's first {BACKLOG_ROWS} jobs count", "dim"))
+        return Group(table, output.text("+ only the earliest later jobs are told apart", "dim"))
     return table
 
 

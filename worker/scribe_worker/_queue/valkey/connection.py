@@ -15,17 +15,14 @@ from redis.credentials import CredentialProvider
 
 from scribe_worker._kit import tls
 from scribe_worker._model import failure
-from scribe_worker.errors import ConfigError, PublicError, Unavailable
+from scribe_worker._queue.protocol import QueueUnavailable
+from scribe_worker.errors import ConfigError, PublicError
 from scribe_worker.settings import Settings, address, read_secret
 
 DEADLINE_SECONDS = 5.0
 PING_SECONDS = 15.0
 
 _ERRORS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
-
-
-class ValkeyUnavailable(Unavailable):
-    """Valkey is down, slow, full or moving the queue's slot."""
 
 
 class Script:
@@ -222,7 +219,7 @@ class Valkey:
                 return ConfigError("Valkey is not a cluster; unset VALKEY_CLUSTER.")
         elif code == "ETIMEDOUT":
             advice = "it is too busy to answer, or VALKEY_URL or the network is wrong"
-        return ValkeyUnavailable(
+        return QueueUnavailable(
             f"Can't use Valkey at {address(settings.valkey_url)} ({code}); {advice}.", code=code
         )
 

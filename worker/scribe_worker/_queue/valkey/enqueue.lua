@@ -1,7 +1,52 @@
--- ARGV: IDs. Returns how many were not yet queued or leased.
-local added = 0
-local leased = redis.call('ZMSCORE', leases, unpack(ARGV))
-for i, id in ipairs(ARGV) do
-  if leased[i] then redis.call('SADD', again, id) else added = added + push(id, now + i) end
+-- args: `exact`, and `hints`, each an ID, a place and a delay (negative to take the job out).
+-- Returns how many were not yet queued or leased.
+
+local function normal(type, place)
+  local priority, group = split(place)
+  if priority ~= 'd' and tonumber(priority) == default_of(type) then return 'd ' .. group end
+  return place
 end
+
+local function offer(id, place, delay, order)
+  local type = split(id)
+  local known = place_of(id)
+  place = normal(type, place)
+  if call('ZSCORE', leases, id) then
+    if delay >= 0 then
+      call('SADD', again, id)
+      set_place(id, raised(type, known, place))
+    end
+    return 0
+  end
+  if delay < 0 then
+    leave(id, type, known)
+    call('ZREM', timers, id)
+    call('HDEL', placed, id)
+    return 0
+  end
+
+  local joined = call('ZSCORE', line_of(type, known), id)
+  local timed = call('ZSCORE', timers, id)
+  if joined or timed then
+    place = args.exact and raised(type, place, known) or raised(type, known, place)
+  end
+  if place ~= known then
+    leave(id, type, known)
+    set_place(id, place)
+  end
+  if joined or delay == 0 then
+    if timed then call('ZREM', timers, id) end
+    join(id, type, place, joined or order)
+  else
+    set_timer(id, now + delay)
+  end
+  return (joined or (timed and delay > 0)) and 0 or 1
+end
+
+local added = 0
+for i, hint in ipairs(args.hints) do
+  added = added + offer(hint[1], hint[2], hint[3], now + i)
+end
+seat_all()
+ring_if_needed()
 return added

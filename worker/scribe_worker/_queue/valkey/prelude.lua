@@ -1,44 +1,77 @@
 -- Prepended to every script. A queue's keys begin `scribe:{namespace/database/realm/queue}:`, so
--- they share one cluster slot. A job's ID is its type, a space and its key.
+-- they share one cluster slot. Times are microseconds of this server's clock.
 --
---   KEYS[1]   leases        sorted set   ID -> expiry, in microseconds of this server's clock
---   KEYS[2]   owners        hash         ID -> the lease's token
---   KEYS[3]   again         set          IDs that were enqueued while leased
---   KEYS[4…]  ready:<type>  sorted set   ID -> place in the queue
---             replicas      hash         replica -> its last report (presence.lua)
+-- A job's ID is its type, a space and its key. Its place is its priority (`d` for its handler's
+-- default), a space and its group. A line holds the ready jobs of one type and one place.
 --
--- Any one of them may vanish, so no script trusts one key to imply another. Idle workers
--- subscribe to the channel `<prefix>bell`, which rings when a ready set stops being empty.
-local leases, owners, again = KEYS[1], KEYS[2], KEYS[3]
+--   leases                   sorted set  ID -> expiry
+--   owners                   hash        ID -> the lease's token
+--   again                    set         IDs that were hinted while leased
+--   timers                   sorted set  ID -> when it is due
+--   placed                   hash        ID -> its place, unless that is `d `
+--   losses                   hash        ID -> how often its lease expired, or a word (claim.lua)
+--   ready:<type>             sorted set  the line of the place `d `: ID -> when it joined
+--   line:<type> <place>      sorted set  any other line
+--   lines                    hash        <type> <group> -> the priorities at which it has a line
+--   turns:<type> <priority>  sorted set  the groups that have a line there, the next one first
+--   levels                   hash        <type> <priority> -> when it last had a turn
+--   held, why                sorted set, hash   <type> <group> -> when to look again; which limit
+--   running:<type>[ <group>] sorted set  ID -> its lease's expiry
+--   starts:<type>[ <group>]  sorted set  ticket -> when that start stops counting
+--   defaults                 hash        type -> its handler's priority, unless that is 0
+--   replicas                 hash        replica -> its last report
+--
+-- Version 0.1 knows `leases`, `owners`, `again`, `ready:` and `replicas`, and may run beside this.
+-- Any key may vanish, so no script trusts one key to imply another. Idle workers subscribe to the
+-- channel `bell`.
+--
+-- The scripts find most keys for themselves. So each also declares one that never exists, which
+-- makes a cluster refuse it whole while the slot is moving, rather than fail it half way.
+local leases, owners = KEYS[1], KEYS[2]
 local prefix = string.sub(leases, 1, -#'leases' - 1)
-local time = redis.call('TIME')
+local again, timers, placed = prefix .. 'again', prefix .. 'timers', prefix .. 'placed'
+local losses, lines, levels = prefix .. 'losses', prefix .. 'lines', prefix .. 'levels'
+local held, why, defaults = prefix .. 'held', prefix .. 'why', prefix .. 'defaults'
+
+local call = redis.call
+local args = cmsgpack.unpack(ARGV[1])
+local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
 
-local declared = {}
-for i = 4, #KEYS do declared[KEYS[i]] = true end
+local ANYWHERE = 'd '
+local DAY = 86400
 
--- The job's ready set, or nil if the caller doesn't know its type.
-local function ready_of(id)
-  local key = prefix .. 'ready:' .. string.match(id, '^%S*')
-  return declared[key] and key or nil
+-- The first word, and the rest.
+local function split(text)
+  return string.match(text, '^([^ ]*) (.*)$')
 end
 
-local rung = {}
-local function push(id, place)
-  local ready = ready_of(id)
-  if not ready then return 0 end
-  local first = not rung[ready]
-  if first and redis.call('EXISTS', ready) == 0 then redis.pcall('PUBLISH', prefix .. 'bell', '') end
-  local added = redis.call('ZADD', ready, 'NX', place, id)
-  -- Hints for a type that no worker takes would otherwise stay for ever.
-  if first then redis.call('EXPIRE', ready, 86400) end
-  rung[ready] = true
-  return added
+local function line_of(type, place)
+  if place == ANYWHERE then return prefix .. 'ready:' .. type end
+  return prefix .. 'line:' .. type .. ' ' .. place
 end
 
--- Ends a lease, and says whether the job was enqueued meanwhile.
-local function unlease(id)
-  redis.call('ZREM', leases, id)
-  redis.call('HDEL', owners, id)
-  return redis.call('SREM', again, id) == 1
+local function place_of(id)
+  return call('HGET', placed, id) or ANYWHERE
+end
+
+local function set_place(id, place)
+  if place == ANYWHERE then call('HDEL', placed, id) else call('HSET', placed, id, place) end
+end
+
+-- The keys that count `what` for a type, and for one of its groups.
+local function counters(what, type, group)
+  local key = prefix .. what .. ':' .. type
+  return key, key .. ' ' .. group
+end
+
+-- A count follows from leases' expiries, so one that nobody ends still stops counting.
+local function count_running(key)
+  return call('ZCOUNT', key, now + 1, '+inf')
+end
+
+-- Lets a set of starts go when its last one stops counting.
+local function expire_starts(key)
+  local last = call('ZRANGE', key, -1, -1, 'WITHSCORES')[2]
+  if last then call('PEXPIREAT', key, math.ceil(last / 1000)) end
 end

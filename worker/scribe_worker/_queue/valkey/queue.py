@@ -1,149 +1,221 @@
-"""JobQueue: deduplicated hints and leases. The key layout is at the top of prelude.lua."""
+"""One queue on Valkey. The key layout is at the top of prelude.lua."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from importlib.resources import files
-from typing import Literal, NamedTuple, Protocol
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
+from scribe_worker._model.hints import ANYWHERE, Hint, Place
+from scribe_worker._model.registry import Policy
+from scribe_worker._queue.protocol import (
+    BATCH,
+    NOT_DUE,
+    Claimed,
+    Held,
+    Notice,
+    Report,
+    Room,
+    Standing,
+    Taken,
+    Terms,
+    Then,
+)
 from scribe_worker._queue.valkey.connection import DEADLINE_SECONDS, Script, Valkey
+from scribe_worker.job_type import Limit
 from scribe_worker.records import JobId
 from scribe_worker.settings import Settings
 
-BATCH = 1000  # Jobs in one script: it holds the server, and Lua's stack holds 8,000 values.
 REPORT_SECONDS = 15
-
-Then = Literal["done", "back", "front"]  # Where a job goes when its lease ends.
-
-
-class Claimed(NamedTuple):
-    ids: list[JobId]
-    recovered: list[JobId]  # Their leases had expired.
-    more: bool
+# A start is confirmed a moment before its handler runs, so it counts for a little longer.
+START_MARGIN = 0.01
 
 
-class SlotReport(msgspec.Struct):
-    type: str
-    key: str
-    seconds: float
+def _script(*names: str, while_full: bool = True) -> Script:
+    """A full Valkey refuses new hints, but what is queued must still run, which frees memory."""
+    folder = files(__package__)
+    parts = [folder.joinpath(f"{name}.lua").read_text("utf-8") for name in ("prelude", *names)]
+    flags = " flags=allow-oom" if while_full else ""
+    return Script(f"#!lua{flags}\n{''.join(parts)}")
 
 
-class Report(msgspec.Struct):
-    """What a replica tells operators about itself."""
+_ENQUEUE = _script("lines", "enqueue", while_full=False)
+_CLAIM = _script("lines", "claim")
+_RENEW = _script("lines", "renew")
+_NOTIFY = _script("lines", "notify")
+_RESERVE = _script("reserve")
+_STANDING = _script("standing")
+_PRESENCE = _script("presence")
+_ANNOUNCE = Script("#!lua flags=allow-oom\nreturn redis.call('PUBLISH', ARGV[1], ARGV[2])")
 
-    replica: str  # Also the start of each of its tokens.
-    host: str
-    pid: int
-    draining: bool
-    uptime: float
-    slots: list[SlotReport | None]
-    totals: dict[str, int]
-    crashed: list[JobId]  # Still leased, but no longer running.
-    failures: list[tuple[str, str, str]]  # The latest: type, key and summary.
-
-
-class JobQueue(Protocol):
-    """One queue of one realm. `tests/contracts/test_queue.py` holds an adapter to this."""
-
-    async def enqueue(self, ids: Sequence[JobId]) -> int:
-        """Queue jobs once each, and count the new ones. A leased one requeues when it finishes."""
-
-    async def claim(self, types: Iterable[str], token: str, seconds: float, most: int) -> Claimed:
-        """Recover expired leases, then lease the longest-waiting jobs of these types."""
-
-    async def renew(
-        self, leases: Sequence[tuple[JobId, str]], seconds: float, deadline: float = ...
-    ) -> list[bool]:
-        """Extend or retake each lease, unless another token owns it."""
-
-    async def finish(self, leases: Sequence[tuple[JobId, str, Then]]) -> int:
-        """End the leases that these tokens own, and count them."""
-
-    def bell(self) -> AsyncIterator[object]:
-        """Yield whenever there may be something new to claim."""
-
-    async def report(self, replica: str, report: Report | None) -> None:
-        """Publish or withdraw a replica's report."""
+_encode = msgspec.msgpack.Encoder().encode
+_decode_claim = msgspec.msgpack.Decoder(
+    tuple[list[tuple[str, str, str]], list[str], bool, float, list[tuple[str, Held]]]
+).decode
 
 
-def _script(name: str, flags: str = "") -> Script:
-    prelude, body = (
-        files(__package__).joinpath(f"{file}.lua").read_text("utf-8") for file in ("prelude", name)
-    )
-    return Script(f"#!lua{flags}\n{prelude}{body}")
+def key_prefix(settings: Settings, *more: str) -> str:
+    scope = (settings.surreal_namespace, settings.surreal_database, settings.realm, *more)
+    return f"scribe:{{{'/'.join(quote(part, safe='') for part in scope)}}}:"
 
 
-# A full Valkey refuses new hints, but what is already queued must still run, which frees memory.
-_ENQUEUE, _PRESENCE = _script("enqueue"), _script("presence", " flags=allow-oom")
-_CLAIM, _RENEW, _FINISH = (_script(n, " flags=allow-oom") for n in ("claim", "renew", "finish"))
-
-
-class ValkeyJobQueue:
+class ValkeyQueue:
     def __init__(self, valkey: Valkey, settings: Settings, queue: str) -> None:
         self._valkey = valkey
-        scope = (settings.surreal_namespace, settings.surreal_database, settings.realm, queue)
-        self.prefix = f"scribe:{{{'/'.join(quote(part, safe='') for part in scope)}}}:"
-        self._shared = [self.prefix + name for name in ("leases", "owners", "again")]
+        self.prefix = key_prefix(settings, queue)
+        self._keys = [self.prefix + name for name in ("leases", "owners", "absent")]
+        self._policies: Mapping[str, Policy] = {}
+        self._policy_lines = ""
 
-    async def enqueue(self, ids: Sequence[JobId]) -> int:
+    async def enqueue(self, hints: Sequence[Hint], *, exact: bool = False) -> int:
         added = 0
-        for start in range(0, len(ids), BATCH):
-            batch = ids[start : start + BATCH]
-            keys = self._keys(id.type for id in batch)
-            added += await self._valkey.run(_ENQUEUE, keys, [" ".join(id) for id in batch])
+        for start in range(0, len(hints), BATCH):
+            batch = [
+                (" ".join(id), _place_text(place), -1 if delay == NOT_DUE else _micros(delay))
+                for id, place, delay in hints[start : start + BATCH]
+            ]
+            added += await self._run(_ENQUEUE, {"exact": exact, "hints": batch})
         return added
 
-    async def claim(self, types: Iterable[str], token: str, seconds: float, most: int) -> Claimed:
-        arguments: list[str | int] = [token, round(seconds * 1e6), min(most, BATCH)]
-        ids, recovered, more = await self._valkey.run(_CLAIM, self._keys(types), arguments)
-        return Claimed([_parse(id) for id in ids], [_parse(id) for id in recovered], bool(more))
+    async def claim(self, terms: Terms, token: str, room: Room, *, rescan: bool = False) -> Claimed:
+        if terms.policies is not self._policies:
+            self._policies = terms.policies
+            self._policy_lines = "".join(map(_policy_line, terms.policies.items()))
+        arguments = {
+            "policies": self._policy_lines,
+            "token": token,
+            "lease": _micros(terms.lease_seconds),
+            "start": _micros(terms.start_seconds),
+            "rescan": rescan,
+            **room._asdict(),
+        }
+        taken, recovered, more, retry_in, held = _decode_claim(await self._run(_CLAIM, arguments))
+        return Claimed(
+            taken=[_taken(*each) for each in taken],
+            recovered=[_id(text) for text in recovered],
+            more=more,
+            retry_in=None if retry_in < 0 else retry_in / 1e6,
+            held_types=dict(held),
+        )
 
     async def renew(
         self,
-        leases: Sequence[tuple[JobId, str]],
+        leases: Sequence[tuple[JobId, str, Place]],
         seconds: float,
         deadline: float = DEADLINE_SECONDS,
     ) -> list[bool]:
-        keys = self._keys(id.type for id, _ in leases)
-        pairs = [part for id, token in leases for part in (" ".join(id), token)]
-        kept = await self._valkey.run(_RENEW, keys, [round(seconds * 1e6), *pairs], deadline)
+        batch = [(" ".join(id), token, _place_text(place)) for id, token, place in leases]
+        kept = await self._run(_RENEW, {"lease": _micros(seconds), "leases": batch}, deadline)
         return [bool(each) for each in kept]
 
-    async def finish(self, leases: Sequence[tuple[JobId, str, Then]]) -> int:
-        keys = self._keys(id.type for id, _, _ in leases)
-        threes = [part for id, token, then in leases for part in (" ".join(id), token, then)]
-        return int(await self._valkey.run(_FINISH, keys, threes))
+    async def notify(self, notices: Sequence[Notice]) -> int:
+        return int(await self._run(_NOTIFY, [_notice(notice) for notice in notices]))
 
-    def bell(self) -> AsyncIterator[object]:
-        return self._valkey.listen(f"{self.prefix}bell")
+    async def reserve_starts(
+        self, terms: Terms, type: str, runs: Sequence[tuple[JobId, str, str]]
+    ) -> list[bool]:
+        policy = terms.policies[type]
+        _, starts, per = _numbers(policy.limit)
+        _, group_starts, group_per = _numbers(policy.group_limit)
+        arguments = {
+            "runs": [(" ".join(id), ticket, group) for id, ticket, group in runs],
+            "start": _micros(terms.start_seconds),
+            "starts": starts,
+            "per": per,
+            "group_starts": group_starts,
+            "group_per": group_per,
+        }
+        return [bool(each) for each in await self._run(_RESERVE, arguments)]
 
-    async def report(self, replica: str, report: Report | None) -> None:
-        await self._presence(replica, b"" if report is None else msgspec.json.encode(report))
+    async def bell(self) -> AsyncIterator[bool]:
+        async for message in self._valkey.listen(f"{self.prefix}bell"):
+            yield not message  # Version 0.1 rings with an empty one.
 
-    async def survey(self) -> tuple[list[Report], set[JobId]]:
-        """The live replicas, and the jobs that they have taken and not finished."""
-        encoded, owners = await self._presence()
-        reports = [msgspec.json.decode(each, type=Report) for each in encoded]
-        crashed = {report.replica: set(report.crashed) for report in reports}
-        running = set()
-        for raw, token in zip(owners[::2], owners[1::2], strict=True):
-            id, replica = _parse(raw), token.decode().partition(".")[0]
-            if replica in crashed and id not in crashed[replica]:
-                running.add(id)
-        return sorted(reports, key=lambda report: (report.host, report.pid)), running
-
-    async def _presence(self, *arguments: str | bytes) -> list[list[bytes]]:
-        keys = [*self._shared, f"{self.prefix}replicas"]
-        found: list[list[bytes]] = await self._valkey.run(
-            _PRESENCE, keys, [REPORT_SECONDS, *arguments]
-        )
+    async def standing(
+        self, ids: Sequence[JobId], deadline: float = DEADLINE_SECONDS
+    ) -> list[Standing]:
+        found = []
+        for start in range(0, len(ids), BATCH):
+            batch = [" ".join(id) for id in ids[start : start + BATCH]]
+            for running, held in await self._run(_STANDING, batch, deadline):
+                found.append(Standing(bool(running), Held(held.decode()) if held else None))
         return found
 
-    def _keys(self, types: Iterable[str]) -> list[str]:
-        return [*self._shared, *(f"{self.prefix}ready:{type}" for type in dict.fromkeys(types))]
+    async def report(self, replica: str, report: Report | None) -> None:
+        encoded = "" if report is None else msgspec.json.encode(report).decode()
+        await self._run(_PRESENCE, [REPORT_SECONDS, replica, encoded])
+
+    async def survey(self) -> list[Report]:
+        encoded = await self._run(_PRESENCE, [REPORT_SECONDS])
+        reports = [msgspec.json.decode(each, type=Report) for each in encoded]
+        return sorted(reports, key=lambda report: (report.host, report.pid))
+
+    async def _run(
+        self, script: Script, arguments: object, deadline: float = DEADLINE_SECONDS
+    ) -> Any:
+        return await self._valkey.run(script, self._keys, [_encode(arguments)], deadline)
 
 
-def _parse(raw: bytes) -> JobId:
-    type, _, key = raw.decode(errors="replace").partition(" ")
+class ValkeyEndings:
+    def __init__(self, valkey: Valkey, settings: Settings) -> None:
+        self._valkey = valkey
+        self._channel = f"{key_prefix(settings)}endings"
+
+    async def announce(self, ids: Sequence[JobId]) -> None:
+        await self._valkey.run(_ANNOUNCE, [self._channel], [self._channel, _encode(ids)])
+
+    async def listen(self) -> AsyncIterator[list[JobId] | None]:
+        async for message in self._valkey.listen(self._channel):
+            yield None if message is None else msgspec.msgpack.decode(message, type=list[JobId])
+
+
+def _micros(seconds: float) -> int:
+    return max(0, round(seconds * 1e6))
+
+
+def _id(text: str) -> JobId:
+    type, _, key = text.partition(" ")
     return JobId(type, key)
+
+
+def _place_text(place: Place) -> str:
+    return f"{'d' if place.priority is None else place.priority} {place.group}"
+
+
+def _taken(id: str, place_text: str, losses: str) -> Taken:
+    place = ANYWHERE
+    if place_text != "d ":
+        priority, _, group = place_text.partition(" ")
+        place = Place(None if priority == "d" else int(priority), group)
+    if not losses:
+        return Taken(_id(id), place)
+    # A word other than `guilty` is left over from a lease that Valkey or version 0.1 forgot.
+    return Taken(_id(id), place, int(losses) if losses.isdigit() else 1, losses == "guilty")
+
+
+def _numbers(limit: Limit | None) -> tuple[int, int, int]:
+    """A limit as the scripts take it, where 0 means none."""
+    if limit is None:
+        return 0, 0, 0
+    per = 0 if limit.per is None else limit.per + START_MARGIN * min(limit.per, 5)
+    return limit.running or 0, limit.starts or 0, _micros(per)
+
+
+def _policy_line(entry: tuple[str, Policy]) -> str:
+    type, policy = entry
+    limits = (*_numbers(policy.limit), *_numbers(policy.group_limit))
+    return f"\n{type} {policy.priority} {policy.per_slot} {' '.join(map(str, limits))}"
+
+
+def _notice(notice: Notice) -> tuple[object, ...]:
+    head = (" ".join(notice.id), notice.token, notice.then)
+    policy = notice.limited
+    if policy is None and notice.then is Then.DONE:
+        return head
+    whole = (*head, _place_text(notice.place), _micros(notice.delay))
+    if policy is None:
+        return whole
+    _, _, per = _numbers(policy.limit)
+    _, _, group_per = _numbers(policy.group_limit)
+    return (*whole, notice.ticket, per, group_per)

@@ -1,16 +1,28 @@
--- ARGV: lease in microseconds, then ID and token in pairs. Returns 1 or 0 for each.
--- A lease that has vanished and has no other owner is taken again.
+-- args: `lease`, and `leases`, each an ID, a token and a place. Returns 1 or 0 for each.
+-- A lease that has vanished and has no other owner is taken again, and counts towards limits again.
+local expiry = now + args.lease
 local kept = {}
-for i = 2, #ARGV, 2 do
-  local id, token = ARGV[i], ARGV[i + 1]
-  local owner = redis.call('HGET', owners, id)
-  if owner and owner ~= token then
-    kept[#kept + 1] = 0
-  else
-    redis.call('HSET', owners, id, token)
-    redis.call('ZADD', leases, now + ARGV[1], id)
-    if redis.call('ZREM', ready_of(id), id) == 1 then redis.call('SADD', again, id) end
-    kept[#kept + 1] = 1
+for i, lease in ipairs(args.leases) do
+  local id, token, place = unpack(lease)
+  local owner = call('HGET', owners, id)
+  kept[i] = (not owner or owner == token) and 1 or 0
+  if kept[i] == 1 then
+    local type = split(id)
+    local known = place_of(id)
+    call('HSET', owners, id, token)
+    call('ZADD', leases, expiry, id)
+    for _, queued in ipairs({ known, ANYWHERE }) do
+      if call('ZSCORE', line_of(type, queued), id) then
+        leave(id, type, queued)
+        call('SADD', again, id)
+      end
+    end
+    set_place(id, raised(type, place, known))
+    local _, group = split(place)
+    for _, key in ipairs({ counters('running', type, group) }) do
+      call('ZADD', key, expiry, id)
+      call('EXPIRE', key, 2 * DAY)
+    end
   end
 end
 return kept

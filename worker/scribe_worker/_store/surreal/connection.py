@@ -13,6 +13,7 @@ from websockets.exceptions import WebSocketException
 
 from scribe_worker._kit import tls
 from scribe_worker._model import failure
+from scribe_worker._store.protocol import CONFLICT
 from scribe_worker._store.surreal import user_sql
 from scribe_worker._store.surreal.socket import DiskError, Reply, Socket, UnreadableReply
 from scribe_worker.errors import ConfigError, QueryError, Unavailable
@@ -23,7 +24,6 @@ CONNECT_SECONDS = 5.0
 SILENCE_SECONDS = 30.0  # Where no deadline applies, the time that a server has to answer a ping.
 LIVE_SECONDS = 180.0
 LIVE_BACKLOG = 10_000
-CONFLICT = "TransactionConflict"
 SLOW = "query_slow"
 READ_ONLY = "database_user_read_only"
 

@@ -1,58 +1,141 @@
 """What an operator changes and counts."""
 
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
-import msgspec
+from scribe_worker._model.clock import as_micros
+from scribe_worker._model.hints import Place
+from scribe_worker._store.protocol import Action, Backlog, Changed
+from scribe_worker._store.surreal import queries
+from scribe_worker._store.surreal.jobs import SurrealJobs
+from scribe_worker._store.surreal.passes import SurrealPasses
+from scribe_worker._store.surreal.realm import Realm
+from scribe_worker.records import AWAITING, DEAD, NEVER, JobId
 
-from scribe_worker._store.surreal.connection import Database
-from scribe_worker._store.surreal.paging import SQL
-from scribe_worker.records import NEVER, JobId
+_SQL = queries.load("controls.surql")
 
-BACKLOG_ROWS = 10_000
+CHANGED_AT_ONCE = 100
+COUNTED_AT_ONCE = 200
+LATER_ROWS = 10_000
 
-
-class Backlog(msgspec.Struct):
-    """The states of one type's earliest rows in one queue. Running jobs count as due."""
-
-    queue: str
-    type: str
-    due: int
-    scheduled: int
-    retrying: int
-    parked: int
-    lag: float  # Seconds for which the oldest due job has been due.
-    capped: bool  # There are more rows than were counted.
+Range = tuple[str, str, int]  # A queue, a type and a time in microseconds.
 
 
-class Controls:
-    def __init__(self, database: Database, realm: str) -> None:
-        self._database, self._realm = database, realm
+class SurrealControls:
+    def __init__(self, realm: Realm, jobs: SurrealJobs, passes: SurrealPasses) -> None:
+        self._realm = realm
+        self._jobs = jobs
+        self._passes = passes
 
-    async def change(self, action: Literal["retry", "park", "cancel"], id: JobId) -> str | None:
-        """Return the job's queue, or None if there is no such job."""
-        variables = {"id": [self._realm, *id], "never": NEVER}
-        [queues] = await self._database.query(SQL[action], variables)
-        return queues[0] if queues else None
+    async def change(self, action: Action, ids: Sequence[JobId]) -> list[Changed]:
+        changed = []
+        for batch in queries.chunks(ids, CHANGED_AT_ONCE):
+            jobs = [self._realm.job(id) for id in batch]
+            sql = f"BEGIN;{_SQL['find']}{_SQL[action]}COMMIT;"
+            _, _, rows, *_ = await self._realm.query(sql, {"jobs": jobs})
+            links: list[Any] = []
+            for row in rows:
+                place = Place(row.get("priority"), row.get("group") or "")
+                changed.append(Changed(JobId(row["type"], row["key"]), row["queue"], place))
+                links += row.get("parents") or ()
+            await self._passes.resume_parents(links)
+        return changed
 
     async def switch(self, action: Literal["pause", "resume"], entry: str) -> bool:
-        """Return whether it was paused before."""
-        [[before]] = await self._database.query(SQL[action], {"realm": self._realm, "entry": entry})
+        variables = {"realm": self._realm.name, "entry": entry}
+        [[before]] = await self._realm.query(_SQL[action], variables)
         return entry in before
 
-    async def lanes(self) -> list[tuple[str, str]]:
-        """Each (queue, type) that has a row, found by hopping along the index."""
-        found = [("", "")]
+    async def types(self) -> list[tuple[str, str]]:
+        # It hops along the index, a page at a time, past the rest of each type that it meets.
+        found: dict[tuple[str, str], None] = {}
+        queue = ""
+        type = ""
         while True:
-            queue, type = found[-1]
-            beyond = {"after_queue": f"{queue} ", "after_type": f"{type} "}
-            variables = {"realm": self._realm, "queue": queue, **beyond}
-            same_queue, next_queue = await self._database.query(SQL["next_lane"], variables)
-            if not (rows := same_queue or next_queue):
-                return found[1:]
-            found.append((rows[0]["queue"], rows[0]["type"]))
+            variables = {
+                "realm": self._realm.name,
+                "queue": queue,
+                "after_queue": f"{queue} ",
+                "after_type": f"{type} ",
+                "limit": queries.FEW_ROWS,
+            }
+            same_queue, next_queue = await self._realm.query(_SQL["next_types"], variables)
+            if not same_queue and not next_queue:
+                return list(found)
+            for row in same_queue or next_queue:
+                queue = row["queue"]
+                type = row["type"]
+                found[queue, type] = None
 
-    async def backlog(self, queue: str, type: str, limit: int = BACKLOG_ROWS) -> Backlog:
-        lane = {"queue": queue, "type": type}
-        variables = {**lane, "realm": self._realm, "limit": limit, "never": NEVER}
-        counts = (await self._database.query(SQL["backlog"], variables))[-1]
-        return msgspec.convert({**lane, **counts, "capped": counts["rows"] == limit}, Backlog)
+    async def backlogs(self, types: Sequence[tuple[str, str]]) -> list[Backlog]:
+        now = as_micros(await self._jobs.now())
+        by_queue = defaultdict(list)
+        for queue, type in types:
+            by_queue[queue].append(type)
+        due = {queue: await self._due(queue, names, now) for queue, names in by_queue.items()}
+
+        # Each count includes all that follow it.
+        starts = (now + 1, as_micros(NEVER), as_micros(DEAD), as_micros(AWAITING))
+        counts = [await self._count("count_from", [(*each, at) for each in types]) for at in starts]
+        backlogs = []
+        for (queue, type), later, never, dead, awaiting in zip(types, *counts, strict=True):
+            count, lag = due[queue].get(type, (0, 0))
+            backlog = Backlog(
+                queue=queue,
+                type=type,
+                due=count,
+                scheduled=max(0, later - never),
+                retrying=0,
+                waiting=awaiting,
+                parked=max(0, never - dead),
+                dead=max(0, dead - awaiting),
+                lag=lag,
+                capped=False,
+            )
+            backlogs.append(backlog)
+        scheduled = [backlog for backlog in backlogs if backlog.scheduled]
+        for batch in queries.chunks(scheduled, COUNTED_AT_ONCE // 10):
+            await self._tell_apart(batch, now)
+        return backlogs
+
+    async def due(self, queue: str, types: Iterable[str]) -> dict[str, tuple[int, float]]:
+        return await self._due(queue, types, as_micros(await self._jobs.now()))
+
+    async def _due(
+        self, queue: str, types: Iterable[str], now: int
+    ) -> dict[str, tuple[int, float]]:
+        earliest = await self._jobs.earliest(queue, types)
+        due = [type for type, at in earliest.items() if at <= now]
+        counts = await self._count("count_until", [(queue, type, now) for type in due])
+        return {
+            type: (count, (now - earliest[type]) / 1e6)
+            for type, count in zip(due, counts, strict=True)
+        }
+
+    async def _count(self, name: str, ranges: Sequence[Range]) -> list[int]:
+        counts = []
+        for batch in queries.chunks(ranges, COUNTED_AT_ONCE):
+            sql = queries.numbered(_SQL[name], len(batch))
+            for rows in await self._realm.query(sql, self._variables(batch)):
+                counts.append(rows[0]["count"] if rows else 0)
+        return counts
+
+    async def _tell_apart(self, backlogs: Sequence[Backlog], now: int) -> None:
+        """Move from `scheduled` the jobs that are retrying, or waiting with a timeout."""
+        variables = self._variables([(each.queue, each.type, now + 1) for each in backlogs])
+        for number, backlog in enumerate(backlogs):
+            variables[f"most{number}"] = min(LATER_ROWS, backlog.scheduled)
+        results = await self._realm.query(queries.numbered(_SQL["later"], len(backlogs)), variables)
+        # Of each type's four statements, only the last gives anything.
+        for backlog, (read, retrying, waiting) in zip(backlogs, results[3::4], strict=True):
+            backlog.capped = read < backlog.scheduled
+            backlog.scheduled -= retrying + waiting
+            backlog.retrying = retrying
+            backlog.waiting += waiting
+
+    def _variables(self, ranges: Sequence[Range]) -> dict[str, Any]:
+        variables: dict[str, Any] = {"realm": self._realm.name}
+        for number, (queue, type, at) in enumerate(ranges):
+            variables |= {f"queue{number}": queue, f"type{number}": type, f"at{number}": at}
+        return variables

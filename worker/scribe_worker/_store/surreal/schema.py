@@ -1,51 +1,76 @@
 """Versioned schemas: the worker's own, and any that an application keeps beside it."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from scribe_worker._kit.surql import statements
+from scribe_worker._store.surreal import queries, user_sql
 from scribe_worker._store.surreal.connection import Database
 from scribe_worker.errors import ConfigError, QueryError
 
 NAME = "scribe-worker"
-MIGRATIONS = list(statements(__package__, "schema.surql").values())
+MIGRATIONS = list(queries.load("schema.surql").values())
+
+ADDITIONS_NAME = "scribe-worker additions"  # The space keeps it from any application's schema.
+ADDITIONS = list(queries.load("additions.surql").values())
+OLDEST_READER = 0  # How many of the additions a program must know to work on all of them.
 
 _RECORD = 'type::record("background_job_schema", $schema)'
 # Replicas that start together all write the version record, so all but one conflict, and their
 # retry finds that the step is done.
-_STEP = f"""BEGIN;
+_STEP = f"""
 DEFINE TABLE IF NOT EXISTS background_job_schema SCHEMALESS PERMISSIONS NONE;
 IF ({_RECORD}.version ?? 0) != $version - 1 {{ THROW "The schema has moved on." }};
-UPSERT {_RECORD} SET version = $version;
+UPSERT {_RECORD} SET version = $version, oldestReader = $oldest_reader
 """
 
 
-async def installed(database: Database, name: str = NAME) -> int:
+class Installed(NamedTuple):
+    version: int
+    oldest_reader: int  # A program that knows fewer steps than this must not use it.
+
+
+async def installed(database: Database, name: str) -> Installed:
+    sql = f"SELECT VALUE [version, oldestReader ?? version] FROM {_RECORD}"
     try:
-        [found] = await database.query(f"SELECT VALUE version FROM {_RECORD}", {"schema": name})
+        [found] = await database.query(sql, {"schema": name}, plain=True)
     except QueryError as error:
         if error.code != "NotFound":
             raise
-        return 0
-    return int(found[0]) if found else 0
+        found = []
+    return Installed(*found[0]) if found else Installed(0, 0)
+
+
+async def install(database: Database) -> bool:
+    """Bring the worker's own schema up to date, and say whether it was behind."""
+    base = await migrate(database, NAME, MIGRATIONS)
+    additions = await migrate(database, ADDITIONS_NAME, ADDITIONS, OLDEST_READER)
+    return base or additions
 
 
 async def migrate(
-    database: Database, name: str = NAME, migrations: Sequence[str] = MIGRATIONS
-) -> None:
-    version = await installed(database, name)
-    while version < len(migrations):
+    database: Database, name: str, steps: Sequence[str], oldest_reader: int | None = None
+) -> bool:
+    found = await installed(database, name)
+    was_behind = found.version < len(steps)
+    for step in steps[found.version :]:
+        user_sql.check(step)
+    while found.version < len(steps):
+        before = found.version
+        variables = {"schema": name, "version": before + 1, "oldest_reader": oldest_reader}
+        sql = user_sql.enclose(_STEP, steps[before])
         try:
-            step = f"{_STEP}{migrations[version]}\n;COMMIT;"
-            await database.query(step, {"schema": name, "version": version + 1})
+            # An index on a large table takes as long as it takes.
+            await database.query(sql, queries.present(variables), plain=True, seconds=None)
         except QueryError:
-            if await installed(database, name) == version:
+            if (await installed(database, name)).version == before:
                 raise
-        version, before = await installed(database, name), version
-        if version == before:  # A read-only user's writes can be dropped without an error.
+        found = await installed(database, name)
+        if found.version == before:  # A read-only user's writes can be dropped without an error.
             raise ConfigError(f"Can't install the {name} schema; use a user with the EDITOR role.")
-    if version > len(migrations):
+    if found.oldest_reader > len(steps):
         raise ConfigError(
-            f"The database has version {version} of the {name} schema, newer than this program's "
-            f"{len(migrations)}; upgrade {name}.",
+            f"The database has version {found.version} of the {name} schema, newer than this "
+            f"program's {len(steps)}; upgrade {name.split()[0]}.",
             code="schema_too_new",
         )
+    return was_behind

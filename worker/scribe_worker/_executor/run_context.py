@@ -1,0 +1,207 @@
+"""All that `job` can do during one run."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from scribe_worker._executor.frames import Run
+from scribe_worker._executor.memory import Memory, StoredMemory
+from scribe_worker._executor.process import Process
+from scribe_worker._model import validation
+from scribe_worker._model.codec import Codec, Misfit
+from scribe_worker._model.wakes import CheckedWake, check
+from scribe_worker._store.protocol import Statements, StoredChild
+from scribe_worker.blocking import BlockingClient
+from scribe_worker.client import Client
+from scribe_worker.errors import InvalidJob, PublicError
+from scribe_worker.job import Child, Job, Stopped, Wait, Wake
+from scribe_worker.records import Progress
+
+T = TypeVar("T")
+
+REPORTS_A_SECOND = 20
+
+_codec = lru_cache(maxsize=256)(Codec)
+
+
+class InvalidPayload(PublicError):
+    pass
+
+
+class Overtaken(Stopped):
+    """Another run has moved this job's pass on, or the job was deleted."""
+
+
+class RunContext:
+    def __init__(
+        self, process: Process, run: Run, on_progress: Callable[[int, Progress], None]
+    ) -> None:
+        self.process = process
+        self.run = run
+        self.handler = process.registry.handlers[run.type]
+        self.job: Job[Any] | None = None
+        self.may_have_saved = False
+        self.overtaken = False
+        self._saved = run.pass_.value if run.pass_ else None
+        self._saving = False
+        self._on_progress = on_progress
+        self._reports_second = 0
+        self._reports = 0
+
+    @cached_property
+    def memory(self) -> Memory:
+        return StoredMemory(self.run)
+
+    @cached_property
+    def blocking(self) -> "BlockingJob":
+        return BlockingJob(self)
+
+    def open_job(self) -> Job[Any]:
+        """Raises InvalidPayload."""
+        self.job = self._job_with(self.decode_payload(self.run.payload, "stored"))
+        return self.job
+
+    def job_for_hooks(self) -> Job[Any]:
+        """The job, with a plain dict as its payload if that doesn't fit its type."""
+        try:
+            return self.job or self.open_job()
+        except Exception:
+            return self._job_with(msgspec.json.decode(self.run.payload))
+
+    def decode_payload(self, payload: bytes, which: str) -> Any:
+        try:
+            return self.handler.type._payloads.decode(payload)
+        except Misfit as misfit:
+            message = f"The {which} payload doesn't fit {misfit}."
+            raise InvalidPayload(message, code="invalid_payload") from None
+
+    def progress(self, done: float, total: float | None) -> None:
+        if not _is_amount(done) or not (total is None or _is_amount(total)):
+            return
+        second = int(time.monotonic())
+        if second != self._reports_second:
+            self._reports_second = second
+            self._reports = 0
+        self._reports += 1
+        if self._reports <= REPORTS_A_SECOND or done == total:
+            plain_total = None if total is None else _plain(total)
+            self._on_progress(self.run.serial, Progress(_plain(done), plain_total))
+
+    def load(self, type: type[T]) -> T | None:
+        if self._saved is None:
+            return None
+        try:
+            return cast(T, _codec(cast(Any, type)).decode(self._saved.encode()))
+        except Misfit as misfit:
+            message = f"The saved value doesn't fit {misfit}."
+            raise InvalidPayload(message, code="invalid_saved_value") from None
+
+    async def save(
+        self,
+        client: Client,
+        value: object,
+        sql: str,
+        variables: Mapping[str, Any] | None,
+        wakes: Iterable[Wake],
+    ) -> None:
+        encoded = validation.encode_value(value, "saved value")
+        checked = [check(wake, self.run.queue) for wake in wakes]
+        statements = Statements(sql, variables or {}) if sql else None
+        if self._saving:  # The second would take the first for another run.
+            raise InvalidJob("A run can save only one value at a time; await each save in turn.")
+        self._saving = True
+        self.may_have_saved = True
+        try:
+            won = await self.memory.save(client, encoded, statements, checked)
+        finally:
+            self._saving = False
+        self._require(won)
+        self._saved = encoded.decode()
+
+    async def wait(self, client: Client, wait: Wait) -> None:
+        checked: list[CheckedWake] = []
+        for wake in wait.wakes:
+            if len(checked) == validation.MOST_CHILDREN:
+                raise InvalidJob(
+                    f"A Wait may have {validation.MOST_CHILDREN} children; wait for them in turns."
+                )
+            checked.append(check(wake, self.run.queue))
+        if any(wake.id == (self.run.type, self.run.key) for wake in checked):
+            raise InvalidJob("A job can't wait for itself; return Next() to run it again.")
+        self.may_have_saved = True
+        self._require(await self.memory.wait(client, checked, wait.timeout))
+
+    async def children(self, client: Client) -> list[Child] | None:
+        stored = await self.memory.children(client)
+        return None if stored is None else [self._child(each) for each in stored]
+
+    def _job_with(self, payload: object) -> Job[Any]:
+        run = self.run
+        job = Job(
+            type=run.type,
+            key=run.key,
+            payload=payload,
+            attempts=run.attempts,
+            realm=self.process.settings.realm,
+            generation=run.generation,
+            now=run.now,
+            group=run.group,
+        )
+        job.__dict__["run"] = self
+        return job
+
+    def _require(self, won: bool) -> None:
+        if not won:
+            self.overtaken = True
+            raise Overtaken
+
+    def _child(self, stored: StoredChild) -> Child:
+        result = None
+        if stored.result is not None:
+            handler = self.process.registry.handlers.get(stored.type)
+            codec = _codec(Any) if handler is None else handler.type._results
+            try:
+                result = codec.decode(stored.result.encode())
+            except Misfit as misfit:
+                message = f"The result of a {stored.type} child doesn't fit {misfit}."
+                raise InvalidPayload(message, code="invalid_result") from None
+        return Child(type=stored.type, key=stored.key, state=stored.state, result=result)
+
+
+class BlockingJob:
+    """`job.blocking`: what `job` offers an async handler, without the `await`."""
+
+    def __init__(self, run: RunContext) -> None:
+        self._run = run
+
+    @property
+    def client(self) -> BlockingClient:
+        return self._run.process.blocking_client
+
+    def load(self, type: type[T]) -> T | None:
+        return self._run.load(type)
+
+    def save(
+        self,
+        value: object,
+        sql: str = "",
+        variables: Mapping[str, Any] | None = None,
+        wakes: Iterable[Wake] = (),
+    ) -> None:
+        saving = self._run.save(self.client._client, value, sql, variables, list(wakes))
+        self.client._bridge.run(saving)
+
+    def children(self) -> list[Child] | None:
+        return self.client._bridge.run(self._run.children(self.client._client))
+
+
+def _is_amount(value: object) -> bool:
+    return validation.is_number(value, 0, 2**62)
+
+
+def _plain(amount: float) -> float:
+    """Not a library's subclass."""
+    return int(amount) if isinstance(amount, int) else float(amount)

@@ -1,0 +1,207 @@
+"""Takes one executor's runs from their start to their outcome."""
+
+import asyncio
+import os
+import resource
+import select
+import sys
+import time
+from collections.abc import Awaitable, Iterator
+from contextvars import Context
+from typing import Any
+
+from setproctitle import setproctitle
+
+from scribe_worker._executor import frames, invoke
+from scribe_worker._executor.frames import Run
+from scribe_worker._executor.process import Process
+from scribe_worker._executor.replies import Replies
+from scribe_worker._executor.run_context import RunContext
+from scribe_worker._model import failure
+from scribe_worker._model.outcomes import Outcome, Raised
+from scribe_worker._observe import log
+from scribe_worker.errors import GiveUp
+from scribe_worker.job import Signal, Stopped
+from scribe_worker.records import Progress
+from scribe_worker.text import printable
+
+COUNTS_KEPT = 32
+TICK_SECONDS = 0.1
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class _PipeSignal(Signal):
+    """Set once the supervisor has closed this executor's input."""
+
+    def __init__(self, pipe: int) -> None:
+        super().__init__()
+        self._pipe = pipe
+
+    def wait_blocking(self, timeout: float | None = None) -> bool:
+        hangup = select.poll()
+        hangup.register(self._pipe, select.POLLHUP)
+        return bool(hangup.poll(None if timeout is None else max(timeout, 0) * 1000))
+
+
+class Runs:
+    def __init__(self, process: Process, replies: Replies, input: int, title: str) -> None:
+        self._process = process
+        self._replies = replies
+        self._title = title
+        self._own_signal = _PipeSignal(input)  # For a run that has the executor to itself.
+        self._signals: dict[int, Signal] = {}
+        self._tasks: dict[int, asyncio.Task[Any]] = {}  # What each run is waiting for.
+        self._peak_before = _peak_bytes()
+        self._blocked_seconds = 0.0
+        self._ticking = False
+
+    @property
+    def any_active(self) -> bool:
+        return bool(self._tasks)
+
+    def tasks(self) -> list[asyncio.Task[Any]]:
+        return list(self._tasks.values())
+
+    def forget_growth(self) -> None:
+        """What the executor holds now is no run's doing."""
+        self._peak_before = _peak_bytes()
+
+    def start_task(self, run: Run, loop: asyncio.AbstractEventLoop) -> None:
+        """Run an async handler. A task has a context, and cancellations, of its own."""
+        shared = self._process.registry.handlers[run.type].policy.per_slot > 1
+        if shared:
+            self._signals[run.serial] = Signal()
+            if not self._ticking:
+                self._ticking = True
+                setproctitle(f"{self._title} [{run.type}]")
+                self._tick(loop, time.monotonic())
+        task = loop.create_task(self.run(run, invoke.already_on_loop, loop if shared else None))
+        self._tasks[run.serial] = task
+
+    def complete(
+        self,
+        serial: int,
+        loop: asyncio.AbstractEventLoop,
+        awaitable: Awaitable[Any],
+        context: Context,
+    ) -> Any:
+        """Await something for a blocking run."""
+        self._tasks[serial] = loop.create_task(_awaited(awaitable), context=context)
+        try:
+            return loop.run_until_complete(self._tasks[serial])
+        finally:
+            del self._tasks[serial]
+
+    def stop(self, stop: frames.Stop, loop: asyncio.AbstractEventLoop) -> None:
+        if stop.serial in self._signals:
+            self._signals[stop.serial].set()
+        loop.call_later(stop.grace / 2, self._cancel, stop, loop)
+
+    async def run(
+        self, run: Run, on_loop: invoke.OnLoop, shared: asyncio.AbstractEventLoop | None = None
+    ) -> None:
+        """A run's whole life. `shared` is the loop, if other runs are on it too."""
+        context = RunContext(self._process, run, self._send_progress)
+        names = {"type": run.type, "key": run.key}
+        if shared is None:
+            signal: Signal = self._own_signal
+            setproctitle(f"{self._title} [{run.type}]")
+            log.context.update(names)
+        else:
+            signal = self._signals[run.serial]
+            log.task_context.set(names)
+        if context.handler.policy.counts_starts:
+            self._replies.send(frames.Started(run.serial))
+
+        blocked_before = self._blocked_seconds
+        error = None
+        try:
+            _, outcome = await invoke.call(context, signal, on_loop)
+        except BaseException as raised:
+            error = raised
+            outcome = _failed(raised)
+        if self._replies.in_fork:  # A handler forked, and its child has no outcome to give.
+            os._exit(1)
+
+        ended = self._ended(context, outcome)
+        ended.blocked_seconds = self._blocked_seconds - blocked_before
+        # The supervisor reports a timeout, and a run stopped for another reason has not failed.
+        if error is not None and ended.outcome is not None and not signal.is_set():
+            ended.reporting = bool(self._process.registry.failure_hooks)
+        self._send(ended, shared)
+        if ended.reporting:
+            assert isinstance(outcome, Raised)
+            if shared is not None:  # Killing the executor for a hook would cost other runs.
+                shared.call_later(frames.HOOK_SECONDS, self._tasks[run.serial].cancel)
+            await invoke.report_failure(context, outcome.failure, error, on_loop)
+            self._send(frames.Reported(run.serial), shared)
+
+        self._tasks.pop(run.serial, None)
+        if shared is None:
+            log.context.clear()
+            setproctitle(self._title)
+        else:
+            del self._signals[run.serial]
+
+    def _ended(self, context: RunContext, outcome: Outcome) -> frames.Ended:
+        ended = frames.Ended(context.run.serial, None if context.overtaken else outcome)
+        ended.may_have_saved = context.may_have_saved
+        ended.grown_bytes = _peak_bytes() - self._peak_before
+        if context.job is not None and context.job.counts:
+            for name, count in list(context.job.counts.items())[:COUNTS_KEPT]:
+                ended.counts[printable(name[:64])] = max(-(2**63), min(count, 2**63 - 1))
+        return ended
+
+    def _send(self, frame: frames.Frame, shared: asyncio.AbstractEventLoop | None) -> None:
+        if shared is None:
+            log.flush()
+            self._replies.send(frame)
+        else:
+            self._replies.send_soon(frame, shared)
+
+    def _send_progress(self, serial: int, progress: Progress) -> None:
+        self._replies.send(frames.Progressed(serial, progress))
+
+    def _cancel(self, stop: frames.Stop, loop: asyncio.AbstractEventLoop) -> None:
+        if task := self._tasks.get(stop.serial):
+            task.cancel()
+            loop.call_later(stop.grace * 0.4, self._report_if_stuck, stop.serial)
+
+    def _report_if_stuck(self, serial: int) -> None:
+        if task := self._tasks.get(serial):
+            stack = list(_awaiting(task))
+            self._replies.send(frames.Stuck(serial, failure.locate(reversed(stack))))
+
+    def _tick(self, loop: asyncio.AbstractEventLoop, expected: float) -> None:
+        """Measure how long the loop stands still, which delays all of a shared slot's runs."""
+        now = time.monotonic()
+        if now - expected > TICK_SECONDS:
+            self._blocked_seconds += now - expected
+        if self._signals:
+            loop.call_later(TICK_SECONDS, self._tick, loop, now + TICK_SECONDS)
+            return
+        self._ticking = False
+        if not self._tasks:
+            setproctitle(self._title)
+
+
+def _failed(error: BaseException) -> Raised:
+    if not isinstance(error, Stopped):
+        log.handler_raised(error)
+    return Raised(failure.describe(error), give_up=isinstance(error, GiveUp))
+
+
+async def _awaited(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
+
+
+def _awaiting(task: asyncio.Task[Any]) -> Iterator[failure.Frame]:
+    """A task's stack, outermost first."""
+    coroutine: Any = task.get_coro()
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
+        coroutine = coroutine.cr_await
+
+
+def _peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT

@@ -1,0 +1,11 @@
+"""Times as the whole microseconds by which the store orders them."""
+
+from datetime import UTC, datetime, timedelta
+
+SECOND = 10**6
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def as_micros(at: datetime) -> int:
+    return (at - _EPOCH) // timedelta(microseconds=1)

@@ -1,0 +1,125 @@
+"""What an outcome writes to its job and to the job's history."""
+
+import random
+from datetime import datetime, timedelta
+from typing import NamedTuple, assert_never
+
+from scribe_worker._model import outcomes, schedule
+from scribe_worker._model.outcomes import Outcome
+from scribe_worker._model.registry import Policy
+from scribe_worker._model.retry import backoff
+from scribe_worker._model.rows import Row, Write, priority_of
+from scribe_worker.records import DEAD, NEVER, Event, EventKind
+
+KEEP_RESULT_SECONDS = 86400
+
+
+class Ran(NamedTuple):
+    """A run that has ended."""
+
+    row: Row
+    read_at: datetime  # By the database's clock.
+    policy: Policy
+    outcome: Outcome
+    seconds: float = 0
+    counts: dict[str, int] | None = None
+    run: str = ""
+    may_have_saved: bool = False
+
+
+def write_for(ran: Ran, default_backoff: tuple[float, float]) -> Write | None:
+    """None if the outcome is stored already."""
+    write = Write(row=ran.row, read_at=ran.read_at, run=ran.run, may_have_saved=ran.may_have_saved)
+    match outcome := ran.outcome:
+        case outcomes.Finished():
+            _finish(write, ran, outcome.result)
+        case outcomes.Rescheduled():
+            write.delay = outcome.delay
+            write.at = outcome.at
+            write.payload = outcome.payload
+            if outcome.new_pass:
+                write.ending = "done"
+        case outcomes.Parked():
+            write.at = NEVER
+            write.payload = outcome.payload
+            write.ending = "parked"
+        case outcomes.Waiting():
+            return None
+        case outcomes.Retried():
+            write.payload = outcome.payload
+            _fail(write, ran, default_backoff, delay=outcome.delay)
+        case outcomes.Raised():
+            _fail(write, ran, default_backoff, give_up=outcome.give_up)
+        case outcomes.TimedOut() | outcomes.Crashed() | outcomes.Lost():
+            _fail(write, ran, default_backoff)
+        case _:
+            assert_never(outcome)
+    return write
+
+
+def event_for(ran: Ran, gave_up: bool, stale: bool) -> Event | None:
+    row = ran.row
+    kind: EventKind | None = outcomes.kind_of(ran.outcome).event
+    had_failed = row.attempts > 0 or row.failure is not None
+    if kind is None and had_failed and not stale:  # A stale success leaves the failure as it is.
+        kind = "recovered"
+    if kind is None and not ran.counts:
+        return None
+    return Event(
+        type=row.type,
+        key=row.key,
+        kind=kind or "progress",
+        attempt=row.attempts + 1,
+        seconds=round(ran.seconds, 3),
+        stale=stale,
+        failure=outcomes.failure_of(ran.outcome),
+        counts=ran.counts or {},
+        gave_up=gave_up,
+        priority=priority_of(row.priority, row.default_priority, ran.policy.priority),
+        group=row.group,
+    )
+
+
+def _finish(write: Write, ran: Ran, result: bytes | None) -> None:
+    write.ending = "done"
+    write.result = result
+    write.seconds = ran.seconds
+    if ran.policy.keep_result is not None:
+        write.keep_result = ran.policy.keep_result
+    elif result is not None:
+        write.keep_result = KEEP_RESULT_SECONDS
+    write.at = _next_occurrence(ran)
+    write.retire = write.at is None
+
+
+def _fail(
+    write: Write,
+    ran: Ran,
+    default_backoff: tuple[float, float],
+    *,
+    delay: float | None = None,
+    give_up: bool = False,
+) -> None:
+    write.attempts = ran.row.attempts + 1
+    write.last_error = outcomes.kind_of(ran.outcome).last_error
+    write.failure = outcomes.failure_of(ran.outcome)
+    most = ran.policy.max_attempts
+    # A wake gives a dead job one more run, and no more attempts.
+    write.gave_up = give_up or ran.row.gave_up or (most is not None and write.attempts >= most)
+    if write.gave_up:
+        write.ending = "dead"
+        write.at = _next_occurrence(ran) or DEAD
+        if write.at != DEAD:
+            write.attempts = 0
+    elif delay is not None:
+        write.delay = delay
+    else:
+        shortest, longest = ran.policy.backoff or default_backoff
+        write.delay = backoff(write.attempts, shortest, longest, random.random())
+
+
+def _next_occurrence(ran: Ran) -> datetime | None:
+    if ran.policy.schedule is None or ran.row.key != schedule.KEY:
+        return None
+    ended = ran.read_at + timedelta(seconds=ran.seconds)
+    return ran.policy.schedule.following(ran.row.run_at, ran.read_at, ended)

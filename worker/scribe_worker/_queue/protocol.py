@@ -1,0 +1,163 @@
+"""Every operation on one queue of one realm. `tests/contracts/` holds a queue to this."""
+
+import math
+from collections.abc import AsyncIterator, Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+from scribe_worker._model.hints import ANYWHERE, Hint, Place
+from scribe_worker._model.registry import Policy
+from scribe_worker.errors import Unavailable
+from scribe_worker.records import JobId
+
+BATCH = 1000  # The most jobs in one call.
+NOT_DUE = math.inf  # A hint with this delay takes its job out of the queue.
+
+
+class QueueUnavailable(Unavailable):
+    """The queue's server is down, slow, full or moving the queue."""
+
+
+class Room(NamedTuple):
+    """What a replica can take."""
+
+    slots: int  # Idle ones. Each takes one job, or `per_slot` of a shared type.
+    ahead: int = 0  # Further jobs that may wait for a slot, if their type has no limit.
+    spare: Mapping[str, int] = {}  # Places left for each shared type in the slots that it has.
+    resting: Mapping[str, int] = {}  # Its leases of each type that occupy no slot.
+
+
+class Terms(NamedTuple):
+    """What a replica claims, and for how long."""
+
+    policies: Mapping[str, Policy]  # Only these types. Pass one object until they change.
+    lease_seconds: float
+    start_seconds: float  # A claim reserves a start for this long, until `started` confirms it.
+
+
+class Taken(NamedTuple):
+    id: JobId
+    place: Place
+    losses: int = 0  # How often its lease has expired with no word from its replica.
+    lost_alone: bool = False  # The last time, nothing else was running there.
+
+
+class Held(StrEnum):
+    """The kind of limit that holds a job back."""
+
+    RUNNING = "running"
+    STARTS = "starts"
+
+
+class Claimed(NamedTuple):
+    taken: list[Taken]
+    recovered: Sequence[JobId] = ()  # Their leases had expired.
+    more: bool = False  # The next job found no room.
+    retry_in: float | None = None  # When a timer or a limit may have something new.
+    held_types: Mapping[str, Held] = {}
+
+
+class Then(StrEnum):
+    """What to do with a lease."""
+
+    DONE = "done"  # End it. The job returns only if it was hinted meanwhile.
+    BACK = "back"  # End it, and queue the job behind others, after `delay`.
+    FRONT = "front"  # End it, and queue the job ahead of others: it has not had its run.
+    STARTED = "started"  # Keep it, and count its start from now.
+    ALONE = "alone"  # Keep it. Nothing else runs on its replica, so losing it would be its doing.
+    CRASHED = "crashed"  # Let it expire. Its failure is known, so that is not a loss.
+
+
+class Notice(msgspec.Struct, gc=False):
+    id: JobId
+    token: str
+    then: Then
+    place: Place = ANYWHERE
+    delay: float = 0
+    limited: Policy | None = None  # Its type's policy, if that has limits.
+    ticket: str = ""  # A reserved start: STARTED confirms it, and an end gives it back.
+
+
+class Standing(NamedTuple):
+    running: bool
+    held_by_group: Held | None
+
+
+class SlotReport(msgspec.Struct):
+    """A slot's longest run, and how many share the slot."""
+
+    type: str
+    key: str
+    seconds: float
+    runs: int = 1
+    per_slot: int = 1
+
+
+class Report(msgspec.Struct):
+    """What a replica tells operators about itself. Version 0.1 reads it, and gives no defaults."""
+
+    replica: str  # Also the start of each of its tokens.
+    host: str
+    pid: int
+    draining: bool
+    uptime: float
+    slots: list[SlotReport | None]
+    totals: dict[str, int]
+    crashed: list[JobId]  # Still leased, but no longer running.
+    failures: list[tuple[str, str, str]]  # The latest: type, key and summary.
+    types: list[str] | None = None  # Those that it has handlers for.
+    running: dict[str, int] | None = None  # Its runs from this queue, by type.
+    held_types: dict[str, Held] = {}  # Those that its last claim found at their own limit.
+
+
+class Queue(Protocol):
+    async def enqueue(self, hints: Sequence[Hint], *, exact: bool = False) -> int:
+        """Queue jobs once each, and count the new ones. A leased one returns when it finishes.
+
+        A hint can only make a queued job sooner or its priority higher. An `exact` one, read from
+        the row, also corrects its group.
+        """
+
+    async def claim(self, terms: Terms, token: str, room: Room, *, rescan: bool = False) -> Claimed:
+        """Recover expired leases and fire timers, then lease the jobs whose turn it is.
+
+        `rescan` also looks for jobs that version 0.1 queued, at a small cost for each type.
+        """
+
+    async def renew(
+        self, leases: Sequence[tuple[JobId, str, Place]], seconds: float, deadline: float = ...
+    ) -> list[bool]:
+        """Extend or retake each lease, unless another token owns it."""
+
+    async def notify(self, notices: Sequence[Notice]) -> int:
+        """Act on the leases that these tokens own, in order, and count those that ended."""
+
+    async def reserve_starts(
+        self, terms: Terms, type: str, runs: Sequence[tuple[JobId, str, str]]
+    ) -> list[bool]:
+        """Book a further start for leased jobs, each with a ticket and a group, ahead of claims.
+
+        Says which may start now. Ask again for the others.
+        """
+
+    def bell(self) -> AsyncIterator[bool]:
+        """Yield whenever there may be something new to claim, and whether that needs a rescan."""
+
+    async def standing(self, ids: Sequence[JobId], deadline: float = ...) -> list[Standing]: ...
+
+    async def report(self, replica: str, report: Report | None) -> None:
+        """Publish or withdraw a replica's report."""
+
+    async def survey(self) -> list[Report]:
+        """The live replicas."""
+
+
+class Endings(Protocol):
+    """Best-effort word to those who await a result, across a realm's queues."""
+
+    async def announce(self, ids: Sequence[JobId]) -> None: ...
+
+    def listen(self) -> AsyncIterator[list[JobId] | None]:
+        """Yield the jobs that may have ended, and None where some may have been missed."""

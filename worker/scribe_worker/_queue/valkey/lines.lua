@@ -1,0 +1,136 @@
+-- How jobs join lines, and groups wait for their turn. Scripts that use it end with `seat_all`.
+
+-- A group's score is how many it has running, times this, plus its order among equals.
+local BAND = 2 ^ 40
+local MOST_BANDS = 4095
+
+local should_ring = false
+
+local function line_up(type, priority, group, running)
+  local level = type .. ' ' .. priority
+  local turns = prefix .. 'turns:' .. level
+  local band = math.min(running, MOST_BANDS) * BAND
+  local score = tonumber(call('ZSCORE', turns, group))
+  if not score or score < band or score >= band + BAND then
+    local last = call('ZRANGE', turns, band + BAND - 1, band, 'BYSCORE', 'REV', 'LIMIT', 0, 1, 'WITHSCORES')
+    call('ZADD', turns, (last[2] or band) + 1, group)
+  end
+  local opened = call('HSETNX', levels, level, now) == 1
+  should_ring = should_ring or opened or not score
+end
+
+-- Gives a group its rightful turn at each priority at which it has jobs.
+local function seat(type, group)
+  local name = type .. ' ' .. group
+  local priorities = call('HGET', lines, name)
+  if not priorities or call('ZSCORE', held, name) then return end
+  local _, key = counters('running', type, group)
+  local running = count_running(key)
+  for priority in string.gmatch(priorities, '[^ ]+') do line_up(type, priority, group, running) end
+end
+
+local unseated = {}
+local is_unseated = {}
+
+local function seat_later(name)
+  if not is_unseated[name] then
+    is_unseated[name] = true
+    unseated[#unseated + 1] = name
+  end
+end
+
+local function seat_all()
+  for _, name in ipairs(unseated) do seat(split(name)) end
+  unseated = {}
+  is_unseated = {}
+end
+
+local function ring_if_needed()
+  if should_ring then redis.pcall('PUBLISH', prefix .. 'bell', 'lined up') end
+end
+
+-- Lets the next claim look at a group's limit again.
+local function release(name)
+  if call('ZREM', held, name) == 1 then call('HDEL', why, name) end
+  seat_later(name)
+end
+
+local opened = {}
+
+local function open_line(type, place)
+  local line = line_of(type, place)
+  if opened[line] then return end
+  opened[line] = true
+  local priority, group = split(place)
+  local name = type .. ' ' .. group
+  local priorities = call('HGET', lines, name) or ' '
+  if not string.find(priorities, ' ' .. priority .. ' ', 1, true) then
+    call('HSET', lines, name, priorities .. priority .. ' ')
+  end
+  -- Hints for a type that no worker takes would otherwise stay for ever.
+  if place == ANYWHERE then call('EXPIRE', line, DAY) end
+  seat_later(name)
+end
+
+local function close_line(type, priority, group)
+  opened[line_of(type, priority .. ' ' .. group)] = nil
+  local name = type .. ' ' .. group
+  local others = ' '
+  for each in string.gmatch(call('HGET', lines, name) or '', '[^ ]+') do
+    if each ~= priority then others = others .. each .. ' ' end
+  end
+  if others == ' ' then
+    call('HDEL', lines, name)
+    if call('ZREM', held, name) == 1 then call('HDEL', why, name) end
+  else
+    call('HSET', lines, name, others)
+  end
+  local level = type .. ' ' .. priority
+  call('ZREM', prefix .. 'turns:' .. level, group)
+  if call('EXISTS', prefix .. 'turns:' .. level) == 0 then call('HDEL', levels, level) end
+end
+
+local function join(id, type, place, order)
+  local added = call('ZADD', line_of(type, place), 'NX', order, id)
+  open_line(type, place)
+  return added
+end
+
+local function leave(id, type, place)
+  local line = line_of(type, place)
+  if call('ZREM', line, id) == 1 and call('EXISTS', line) == 0 then close_line(type, split(place)) end
+end
+
+local function set_timer(id, at)
+  call('ZADD', timers, 'LT', at, id)
+  should_ring = should_ring or call('ZRANK', timers, id) == 0 -- Sleepers must wake sooner.
+end
+
+local known_defaults = {}
+
+local function default_of(type)
+  known_defaults[type] = known_defaults[type] or tonumber(call('HGET', defaults, type)) or 0
+  return known_defaults[type]
+end
+
+-- The higher priority of two places, with the first one's group.
+local function raised(type, place, other)
+  if place == other then return place end
+  local priority, group = split(place)
+  local rival = split(other)
+  local default = default_of(type)
+  if (tonumber(rival) or default) > (tonumber(priority) or default) then priority = rival end
+  return priority .. ' ' .. group
+end
+
+-- Ends a lease, and says whether the job was hinted meanwhile.
+local function unlease(id, type, place)
+  local _, group = split(place)
+  local of_type, of_group = counters('running', type, group)
+  call('ZREM', leases, id)
+  call('HDEL', owners, id)
+  call('ZREM', of_type, id)
+  call('ZREM', of_group, id)
+  release(type .. ' ' .. group)
+  return call('SREM', again, id) == 1
+end

@@ -1,0 +1,74 @@
+-- args: notices, as in protocol.py. Each is an ID, a token and a verb, and then if need be a place,
+-- a delay, and for a type with limits a ticket and the windows of its own and its groups' starts.
+-- Returns how many leases were ended.
+
+local function count_start(key, ticket, per)
+  if per > 0 then
+    call('ZADD', key, now + per, ticket)
+    expire_starts(key)
+  end
+end
+
+local any_losses = call('EXISTS', losses) == 1
+
+local function finish(id, verb, place, delay, order)
+  local type = split(id)
+  local known = place_of(id)
+  local hinted = unlease(id, type, known)
+  if any_losses then
+    if verb ~= 'front' then
+      call('HDEL', losses, id)
+    elseif call('HGET', losses, id) == 'alone' then
+      call('HSET', losses, id, 2)
+    end
+  end
+  if verb == 'done' and not hinted then
+    if known ~= ANYWHERE then call('HDEL', placed, id) end
+    return
+  end
+  if verb == 'done' then
+    place = known
+  elseif hinted then
+    place = raised(type, place, known)
+  end
+  set_place(id, place)
+  if delay > 0 and not hinted then
+    set_timer(id, now + delay)
+  else
+    join(id, type, place, verb == 'front' and order or now + order)
+  end
+end
+
+local ended = 0
+for order, notice in ipairs(args) do
+  local id, token, verb, place, delay, ticket, per, group_per = unpack(notice)
+  if ticket then
+    local type = split(id)
+    local _, group = split(verb == 'started' and place or place_of(id))
+    local of_type, of_group = counters('starts', type, group)
+    if verb == 'started' then
+      count_start(of_type, ticket .. ' ' .. id, per)
+      count_start(of_group, ticket .. ' ' .. id, group_per)
+    elseif ticket ~= '' then
+      call('ZREM', of_type, ticket .. ' ' .. id)
+      call('ZREM', of_group, ticket .. ' ' .. id)
+    end
+    release(type .. ' ' .. group)
+    should_ring = true -- Whoever waits for the type's own limit must look again.
+  end
+
+  local owner = call('HGET', owners, id)
+  -- A lease whose owner has vanished could be retaken by a renewal, so it can be ended too.
+  if owner == token or (not owner and call('ZSCORE', leases, id)) then
+    if verb == 'alone' or verb == 'crashed' then
+      call('HSET', losses, id, verb)
+      any_losses = true
+    elseif verb ~= 'started' then
+      finish(id, verb, place or ANYWHERE, delay or 0, order)
+      ended = ended + 1
+    end
+  end
+end
+seat_all()
+ring_if_needed()
+return ended

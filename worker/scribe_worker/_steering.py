@@ -1,0 +1,58 @@
+"""What clients, commands and the dashboard do to jobs that needs both the store and the queues."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from scribe_worker._model.hints import Hint
+from scribe_worker._queue.protocol import NOT_DUE
+from scribe_worker._store.protocol import Action
+from scribe_worker.errors import ConfigError, Unavailable
+from scribe_worker.records import JobId, JobRecord, JobState
+
+if TYPE_CHECKING:
+    from scribe_worker._backend import Backend
+
+GLANCE_SECONDS = 0.25
+
+
+async def change(backend: "Backend", action: Action, ids: Sequence[JobId]) -> int:
+    """Retry, park or cancel jobs, and count those that existed."""
+    changed = await backend.store.controls.change(action, ids)
+    delay = 0 if action == "retry" else NOT_DUE
+    for job in changed:
+        backend.hints.add(job.queue, Hint(job.id, job.place, delay))
+    if action != "retry":
+        backend.hints.announce(job.id for job in changed)
+    return len(changed)
+
+
+def forget(backend: "Backend", deleted: Sequence[JobRecord]) -> None:
+    """Take deleted jobs out of their queues."""
+    for job in deleted:
+        backend.hints.add(job.queue, Hint(JobId(job.type, job.key), delay=NOT_DUE))
+    backend.hints.announce(JobId(job.type, job.key) for job in deleted)
+
+
+async def with_running(backend: "Backend", jobs: Sequence[JobRecord]) -> list[JobRecord]:
+    """Mark the due jobs that are running. If the queue doesn't answer at once, they stay due."""
+    found = list(jobs)
+    due = defaultdict(list)
+    for index, job in enumerate(jobs):
+        if job.state is JobState.DUE:
+            due[job.queue].append(index)
+    if time.monotonic() < backend.no_glances_until:
+        return found
+    try:
+        for queue, indexes in due.items():
+            ids = [JobId(jobs[index].type, jobs[index].key) for index in indexes]
+            standings = await backend.queue(queue).standing(ids, GLANCE_SECONDS)
+            for index, standing in zip(indexes, standings, strict=True):
+                if standing.running:
+                    found[index] = msgspec.structs.replace(jobs[index], state=JobState.RUNNING)
+    except (Unavailable, ConfigError):
+        backend.no_glances_until = time.monotonic() + 20 * GLANCE_SECONDS
+    return found

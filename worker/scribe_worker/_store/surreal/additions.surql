@@ -1,0 +1,99 @@
+-- Steps on top of schema.surql, applied in order, each in one transaction. What a released one does
+-- never changes. Programs that don't know a step must go on working after it, or else
+-- OLDEST_READER in schema.py must rise.
+
+-- name: 1
+DEFINE TABLE OVERWRITE background_job_wait SCHEMALESS PERMISSIONS NONE;
+DEFINE TABLE OVERWRITE background_job_result SCHEMALESS PERMISSIONS NONE;
+DEFINE INDEX OVERWRITE background_job_result_expiry ON background_job_result
+    FIELDS realm, expiresMicros;
+DEFINE TABLE OVERWRITE background_job_realm SCHEMALESS PERMISSIONS NONE;
+DEFINE TABLE OVERWRITE background_job_bell SCHEMALESS PERMISSIONS NONE;
+
+-- An INSERT would create a missing table, untyped, and its rows would never run. Wakes go through
+-- this function so that they fail without the schema.
+DEFINE FUNCTION OVERWRITE fn::background_job_rows($rows: bytes) {
+    encoding::cbor::decode($rows)
+} PERMISSIONS NONE;
+
+DEFINE FUNCTION OVERWRITE fn::wake_job($type: string, $key: string, $options: option<object>) {
+    LET $given = $options ?? {};
+    LET $realm = $given.realm ?? "default";
+    LET $queue = $given.queue ?? "default";
+    LET $delay = $given.delay ?? 0;
+    LET $payload = $given.payload ?? NONE;
+    LET $at = $given.at ?? NONE;
+    LET $postpone = $given.postpone ?? false;
+    LET $most = $given.max_delay ?? NONE;
+    LET $priority = $given.priority ?? NONE;
+    LET $group = $given["group"] ?? "";
+    IF !(object::keys($given) ALLINSIDE [
+        "payload", "delay", "at", "postpone", "max_delay", "priority", "group", "queue", "realm"
+    ]) {
+        THROW "fn::wake_job: the options are payload, delay, at, postpone, max_delay, priority, "
+            + "group, queue and realm"
+    };
+    FOR $name IN [$type, $queue, $realm] {
+        IF !type::is_string($name) OR !string::matches($name, "^[A-Za-z0-9_][A-Za-z0-9_.:/-]{0,127}$") {
+            THROW "fn::wake_job: a type, queue or realm must be 1 to 128 letters, digits or _ . : / -"
+        }
+    };
+    IF bytes::len(<bytes> $key) > 1024 { THROW "fn::wake_job: a key may be 1024 bytes" };
+    IF !type::is_number($delay) OR !($delay >= 0 AND $delay <= 3153600000) {
+        THROW "fn::wake_job: a delay must be a number of seconds from 0 to 3153600000"
+    };
+    IF $at != NONE {
+        IF $delay != 0 { THROW "fn::wake_job: give either delay or at, not both" };
+        IF !type::is_datetime($at) OR $at < d"1970-01-01T00:00:00Z" OR $at >= d"2200-01-01T00:00:00Z" {
+            THROW "fn::wake_job: at must be a datetime from 1970 to 2199"
+        };
+    };
+    IF !type::is_bool($postpone) { THROW "fn::wake_job: postpone must be true or false" };
+    IF $most != NONE {
+        IF !$postpone { THROW "fn::wake_job: max_delay needs postpone: true" };
+        IF !type::is_number($most) OR !($most >= 0 AND $most <= 3153600000) {
+            THROW "fn::wake_job: a max_delay must be a number of seconds from 0 to 3153600000"
+        };
+    };
+    IF $priority != NONE AND !(type::is_int($priority) AND $priority >= -100 AND $priority <= 100) {
+        THROW "fn::wake_job: a priority must be a whole number from -100 to 100"
+    };
+    IF !type::is_string($group) OR bytes::len(<bytes> $group) > 256 {
+        THROW "fn::wake_job: a group must be a string of up to 256 bytes"
+    };
+    IF $payload != NONE {
+        IF !type::is_object($payload) { THROW "fn::wake_job: a payload must be an object" };
+        LET $json = encoding::json::encode($payload);
+        IF bytes::len(<bytes> $json) > 65536 {
+            THROW "fn::wake_job: a payload may be 65536 bytes of JSON"
+        };
+        -- Keep the brackets outside strings, then peel one level of them at a time.
+        LET $brackets = string::replace($json, <regex> '"(?:[^"\\\\]|\\\\.)*"|[^\\[\\]{}"]+', "");
+        IF string::len($brackets) > 64 AND array::fold(
+            <array> 0..32, $brackets, |$rest| string::replace($rest, <regex> '\\[\\]|\\{\\}', "")
+        ) != "" {
+            THROW "fn::wake_job: a payload may nest 32 levels deep"
+        };
+    };
+    LET $now = time::now();
+    LET $generation = <string> rand::uuid();
+    LET $wanted = IF $at != NONE { time::max([$at, $now]) }
+        ELSE { $now + duration::from_micros(<int> math::round($delay * 1000000)) };
+    LET $most_micros = IF $most != NONE { <int> math::round($most * 1000000) };
+    LET $bound = IF $most != NONE { $now + duration::from_micros($most_micros) } ELSE { @AWAITING };
+    LET $run_at = time::min([$wanted, $bound]);
+    INSERT INTO background_job {
+        id: [$realm, $type, $key], realm: $realm, type: $type, key: $key, queue: $queue,
+        payload: $payload, generation: $generation, createdAt: $now, runAt: $run_at,
+        priority: $priority, "group": $group OR NONE,
+        postponed: IF $postpone { {
+            by: $generation, series: $generation, wanted: $wanted, most: $most_micros, bound: $bound
+        } }
+    } ON DUPLICATE KEY UPDATE @merge RETURN NONE;
+    -- Workers watch this table, which never holds a row, so that no other write pays for it.
+    LET $bell = CREATE ONLY background_job_bell SET realm = $realm, hint = [
+        $queue, $type, $key, $priority, $group, duration::micros($run_at - $now)
+    ] RETURN id;
+    DELETE $bell.id;
+    RETURN NONE;
+} PERMISSIONS NONE;

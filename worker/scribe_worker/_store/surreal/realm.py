@@ -1,0 +1,51 @@
+"""One realm of one database, as every part of the store reaches it."""
+
+import asyncio
+from typing import Any
+
+import cbor2
+
+from scribe_worker._store.protocol import CONFLICT
+from scribe_worker._store.surreal import queries, schema
+from scribe_worker._store.surreal.connection import Database
+from scribe_worker.errors import QueryError
+from scribe_worker.records import JobId
+
+
+class Realm:
+    def __init__(self, database: Database, name: str) -> None:
+        self.database = database
+        self.name = name
+        self._installing = asyncio.Lock()
+        self._installs = 0
+
+    def job(self, id: JobId) -> cbor2.CBORTag:
+        return queries.record("background_job", (self.name, *id))
+
+    async def install(self) -> None:
+        async with self._installing:
+            if await schema.install(self.database):
+                self._installs += 1
+
+    async def query(self, sql: str, variables: dict[str, Any], **options: Any) -> list[Any]:
+        """Run our own statements, which may write in one transaction at most."""
+        try:
+            return await self.database.query(sql, variables, plain=True, **options)
+        except QueryError as error:
+            if error.code == CONFLICT:
+                raise
+        await self.install()  # The database may have come back empty, or from an older backup.
+        return await self.database.query(sql, variables, plain=True, **options)
+
+    async def query_with_users(self, sql: str, variables: dict[str, Any]) -> list[Any]:
+        """Run a transaction that has users' statements. It is repeated only for a lost schema."""
+        installs = self._installs
+        try:
+            return await self.database.query(sql, variables)
+        except QueryError as error:
+            if error.code in (CONFLICT, "Thrown"):
+                raise
+            await self.install()
+            if self._installs == installs:
+                raise
+        return await self.database.query(sql, variables)

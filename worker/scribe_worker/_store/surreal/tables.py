@@ -1,0 +1,145 @@
+"""Reads a realm's records a page at a time, whatever their size."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from scribe_worker._store.protocol import Where
+from scribe_worker._store.surreal import queries
+from scribe_worker._store.surreal.realm import Realm
+from scribe_worker.errors import InvalidJob
+from scribe_worker.records import Page
+
+T = TypeVar("T")
+
+SQL = queries.load("tables.surql")
+PAGE_ROWS = 500
+MAX_PAGE_ROWS = 5000
+READ_BYTES = 1024 * 1024  # Of JSON, in one statement, as far as the rows before it can tell.
+MOST_READ_ROWS = 256
+
+
+def digests(payload: Mapping[str, Any]) -> list[str]:
+    """Fingerprint a payload's scalar fields, so records can be matched without holding them."""
+    return [
+        hashlib.blake2b(msgspec.json.encode(pair), digest_size=12).hexdigest()
+        for pair in payload.items()
+        if isinstance(pair[1], str | int)
+    ]
+
+
+class Filter(NamedTuple):
+    sql: str
+    variables: Mapping[str, Any]
+
+
+class Read(msgspec.Struct):
+    """What one statement found."""
+
+    size: int  # Of its first and last rows together.
+    now: datetime
+    found: Any
+    last: list[str | int] | None = None
+
+
+class Table(Generic[T]):
+    """A table whose IDs begin with realm, type and key."""
+
+    name: str
+    deletion = SQL["delete_found"]
+
+    def __init__(self, realm: Realm) -> None:
+        self._realm = realm
+
+    async def page(
+        self,
+        where: Where | None = None,
+        type: str | None = None,
+        after: str | None = None,
+        limit: int = PAGE_ROWS,
+    ) -> Page[T]:
+        reads, after = await self._examine(self._filter(where), "$found", type, after, limit)
+        return Page(self._records(reads), after)
+
+    async def delete(
+        self, where: Where, type: str | None, after: str | None, limit: int
+    ) -> Page[T]:
+        filter = self._filter(where)
+        reads, after = await self._examine(filter, "$found", type, after, limit, self.deletion)
+        await self._deleted([row for read in reads for row in read.found])
+        return Page(self._records(reads), after)
+
+    async def count(self, where: Where | None, type: str | None) -> int:
+        filter = self._filter(where)
+        total = 0
+        after = None
+        while True:
+            reads, after = await self._examine(filter, "count($found)", type, after, MAX_PAGE_ROWS)
+            total += sum(read.found for read in reads)
+            if after is None:
+                return total
+
+    def _convert(self, row: dict[str, Any], now: datetime) -> T:
+        raise NotImplementedError
+
+    def _match(self, where: Where) -> Filter:
+        return Filter("digests CONTAINSALL $digests", {"digests": digests(where)})
+
+    async def _deleted(self, rows: list[dict[str, Any]]) -> None:
+        """Whatever must follow a deletion."""
+
+    def _records(self, reads: list[Read]) -> list[T]:
+        return [self._convert(row, read.now) for read in reads for row in read.found]
+
+    def _filter(self, where: Where | None) -> Filter:
+        if not where:
+            return Filter("true", {})
+        if not all(isinstance(value, str | int) for value in where.values()):
+            raise InvalidJob(
+                "where= matches payload fields that are strings, integers or booleans."
+            )
+        return self._match(where)
+
+    async def _examine(
+        self,
+        filter: Filter,
+        result: str,
+        type: str | None,
+        after: str | None,
+        limit: int,
+        deletion: str = "",
+    ) -> tuple[list[Read], str | None]:
+        """Go through `limit` rows, in steps that grow while the rows are small."""
+        if not 1 <= limit <= MAX_PAGE_ROWS:
+            raise InvalidJob(f"A page may examine 1 to {MAX_PAGE_ROWS} rows.")
+        prefix = [self._realm.name] if type is None else [self._realm.name, type]
+        last = None if after is None else [*prefix, *_cursor(after)]
+        template = SQL["page"].replace("RESULT", result).replace("FILTER", filter.sql) + deletion
+        variables = {**filter.variables, "table": self.name, "prefix": prefix}
+        reads = []
+        step = queries.FEW_ROWS // 2
+        while limit:
+            step = min(step, limit)
+            sql = template.replace("BOUND", "$prefix" if last is None else "$after>")
+            values = variables | queries.present({"after": last, "limit": step})
+            results = await self._realm.query(f"BEGIN;{sql}COMMIT;" if deletion else sql, values)
+            read = msgspec.json.decode(results[3 if deletion else 2], type=Read)
+            reads.append(read)
+            last = read.last
+            if last is None:
+                return reads, None
+            limit -= step
+            step = max(1, min(4 * step, MOST_READ_ROWS, 2 * READ_BYTES // read.size))
+        assert last is not None
+        return reads, queries.as_json(last[len(prefix) :])
+
+
+def _cursor(after: str) -> list[str | int]:
+    """A cursor omits the realm, so none can lead into another."""
+    try:
+        return msgspec.json.decode(after, type=list[str | int])
+    except msgspec.DecodeError:
+        raise InvalidJob("after= must be the `after` of an earlier page.") from None

@@ -1,0 +1,48 @@
+-- A range written through type::record stops at its LIMIT. The literal form, table:[a]..[b],
+-- reads to its end first: 800 ms against 2 ms on 100,000 rows.
+
+-- name: page
+-- BOUND, FILTER and RESULT are filled with variables' names, never with values.
+LET $rows = SELECT * FROM type::record($table, BOUND..array::append($prefix, ..)) LIMIT $limit;
+LET $found = SELECT * FROM $rows WHERE FILTER;
+encoding::json::encode({
+    last: IF count($rows) = $limit { record::id(array::last($rows).id) },
+    size: string::len(encoding::json::encode([array::first($rows), array::last($rows)])),
+    now: time::now(),
+    found: RESULT
+});
+
+-- name: delete_found
+DELETE $found.id;
+
+-- name: cancel_found
+FOR $row IN $found { @cancel_row };
+
+-- name: get
+encoding::json::encode([time::now(), $job.*]);
+
+-- name: history
+encoding::json::encode(SELECT * FROM type::record("background_job_event", $id..array::append($id, ..)));
+
+-- name: record
+-- An event's ID ends in the time as a number, so a job's events sort oldest first.
+LET $now = time::now();
+FOR $entry IN encoding::json::decode($entries) {
+    LET $job = [$realm, $entry.event.type, $entry.event.key];
+    CREATE type::record("background_job_event", array::concat($job, [time::micros(), rand::id()]))
+    CONTENT object::extend($entry.event, {
+        realm: $realm, at: $now, digests: $entry.digests,
+        failure: IF $entry.event.failure { object::extend($entry.event.failure, { at: $now }) }
+    }) RETURN NONE;
+    LET $ids = SELECT VALUE id FROM type::record("background_job_event", $job..array::append($job, ..));
+    IF count($ids) > $keep { DELETE array::slice($ids, 0, count($ids) - $keep) };
+};
+
+-- name: endings
+-- One statement is one snapshot, so a job is never missing without its result being there.
+encoding::json::encode([time::now(), $jobs#.*, $results#.*]);
+
+-- name: expire_results
+LET $oldest = SELECT id, expiresMicros FROM background_job_result
+    WHERE realm = $realm AND expiresMicros >= 0 ORDER BY expiresMicros LIMIT $limit;
+count(DELETE $oldest.id WHERE expiresMicros <= time::micros() RETURN VALUE 1);

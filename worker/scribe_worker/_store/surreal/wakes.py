@@ -1,0 +1,100 @@
+"""Wakes in the database's formats."""
+
+import base64
+import secrets
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import cbor2
+import msgspec
+
+from scribe_worker._model.rows import Link
+from scribe_worker._model.wakes import CheckedWake
+from scribe_worker._store.surreal import queries
+from scribe_worker.records import AWAITING
+
+_SQL = queries.load("wakes.surql")
+
+ENSURE = _SQL["ensure"]
+
+
+def statement(wakes: Sequence[CheckedWake], *, with_parents: bool = False) -> str:
+    """The cheapest statement that does all that these wakes ask."""
+    rich = any(wake.priority is not None or wake.postpone or wake.trace for wake in wakes)
+    return _SQL["wake_with_options" if rich or with_parents else "wake"]
+
+
+def variables(
+    wakes: Sequence[CheckedWake], realm: str, now: datetime | None, links: Sequence[Link] = ()
+) -> dict[str, bytes]:
+    """New rows for the wakes. `links`, if given, has each one's parent."""
+    rows = [_row(wake, realm, now) for wake in wakes]
+    for row, link in zip(rows, links, strict=False):
+        row["parents"] = [link]
+    return {"scribe_rows": cbor2.dumps(rows)}
+
+
+def as_call(wake: CheckedWake, realm: str) -> tuple[str, dict[str, str]]:
+    """A call of `fn::wake_job` whose variables are plain strings, which no SDK alters."""
+    options = {
+        "realm": realm,
+        "queue": wake.queue,
+        "payload": wake.payload and msgspec.json.decode(wake.payload),
+        "delay": wake.delay,
+        "at": wake.at and _plain_time(wake.at),
+        "postpone": wake.postpone or None,
+        "max_delay": wake.max_delay,
+        "priority": wake.priority,
+        "group": wake.group or None,
+    }
+    encoded = base64.b64encode(cbor2.dumps(queries.present(options))).decode()
+    name = f"wake_{secrets.token_hex(6)}"  # Several of these may share a transaction.
+    decoded = f"encoding::cbor::decode(encoding::base64::decode(${name}))"
+    values = {f"{name}_type": wake.type, f"{name}_key": wake.key, name: encoded}
+    return f"fn::wake_job(${name}_type, ${name}_key, {decoded});", values
+
+
+def _row(wake: CheckedWake, realm: str, now: datetime | None) -> dict[str, Any]:
+    generation = secrets.token_hex(16)
+    row: dict[str, Any] = {
+        "id": (realm, wake.type, wake.key),
+        "realm": realm,
+        "type": wake.type,
+        "key": wake.key,
+        "queue": wake.queue,
+        "generation": generation,
+    }
+    if wake.payload is not None:  # Absent, not null, keeps the stored payload.
+        row["payload"] = msgspec.json.decode(wake.payload)
+    if wake.priority is not None:
+        row["priority"] = wake.priority
+    if wake.group:
+        row["group"] = wake.group
+    if wake.trace:
+        row["traces"] = [wake.trace]
+    if wake.needs_clock:
+        assert now is not None
+        row["createdAt"] = now
+        row["runAt"] = _plain_time(wake.latest(now))
+        if wake.postpone:
+            row["postponed"] = _postponed(wake, generation, now)
+    return row
+
+
+def _postponed(wake: CheckedWake, generation: str, now: datetime) -> dict[str, Any]:
+    postponed = {
+        "by": generation,
+        "series": generation,
+        "wanted": _plain_time(wake.wanted(now)),
+        "bound": AWAITING,
+    }
+    if wake.max_delay is None:
+        return postponed
+    bound = now + timedelta(seconds=wake.max_delay)
+    return postponed | {"most": queries.micros(wake.max_delay), "bound": bound}
+
+
+def _plain_time(at: datetime) -> datetime:
+    """In UTC, and not a library's subclass."""
+    return datetime.fromisoformat(at.isoformat()).astimezone(UTC)

@@ -1,0 +1,100 @@
+"""Makes the supervisor's parts and connects them."""
+
+import secrets
+from collections.abc import Coroutine
+from typing import Any
+
+from scribe_worker._backend import Backend
+from scribe_worker._model.outcomes import Crashed, Outcome, TimedOut
+from scribe_worker._model.registry import Registry
+from scribe_worker._observe import events, log_events
+from scribe_worker._observe.stats import Stats
+from scribe_worker._supervisor import startup, upkeep
+from scribe_worker._supervisor.claimer import Claimer
+from scribe_worker._supervisor.claims import Admission
+from scribe_worker._supervisor.drain import Drain
+from scribe_worker._supervisor.failure_reports import FailureReports
+from scribe_worker._supervisor.isolation import Isolation
+from scribe_worker._supervisor.leases import LeaseKeeper
+from scribe_worker._supervisor.outages import Outages
+from scribe_worker._supervisor.pool import Pool
+from scribe_worker._supervisor.presence import Presence
+from scribe_worker._supervisor.runner import QueueRunner
+from scribe_worker._supervisor.settler import Settler
+from scribe_worker._supervisor.slot import Exits, Run
+from scribe_worker._supervisor.slots import Slots
+from scribe_worker._supervisor.timing import LeaseTiming
+
+
+class Parts:
+    def __init__(
+        self, registry: Registry, backend: Backend, pool: Pool, heartbeat_file: str
+    ) -> None:
+        self._registry = registry
+        self._backend = backend
+        self._pool = pool
+        settings = backend.settings
+        policies = registry.policies
+        replica = secrets.token_hex(8)
+        stats = Stats()
+        emit = events.to_subscribers(stats.on_event, log_events.on_event)
+        self.outages = Outages()
+
+        backoff = (settings.retry_min_seconds, settings.retry_max_seconds)
+        self.settler = Settler(backend.store, backoff, backend.hints.announce, emit, self.outages)
+        self._failure_reports = FailureReports(pool)
+        admission = Admission(backend.store, backend.hints.add)
+        self._isolation = Isolation(admission, emit, self.outages)
+        exits = Exits(self._settle, self._isolation.run_apart, self.settler.note_progress, emit)
+        self.slots = Slots(settings, policies, pool, exits)
+
+        timing = LeaseTiming(settings.lease_seconds, settings.renew_seconds)
+        keepers = [
+            LeaseKeeper(backend.queue(name), name, replica, timing, emit, self.outages)
+            for name in settings.queues
+        ]
+        self._runners = [
+            QueueRunner(backend, keeper, policies, self.slots, self.outages) for keeper in keepers
+        ]
+        self.sources = [runner.source for runner in self._runners]
+        self._claimer = Claimer(
+            self.sources, admission, self.slots, self._isolation, self.settler, self.outages
+        )
+
+        self.presence = Presence(replica, list(policies), self.slots, stats, heartbeat_file)
+        self.drain = Drain(
+            settings.drain_seconds, self.slots, self.settler, keepers, self._failure_reports
+        )
+        self.metrics = None
+        if settings.metrics_file:
+            from scribe_worker._observe.metrics import Metrics
+
+            self.metrics = Metrics(settings.metrics_file, settings, list(policies), stats)
+
+    def loops(self) -> list[Coroutine[Any, Any, None]]:
+        backend = self._backend
+        handlers = self._registry.handlers
+        loops = [slot.serve() for slot in self.slots.all]
+        for runner in self._runners:
+            loops += runner.loops(self.presence.report_and_beat)
+        loops += [
+            self._claimer.claim_forever(),
+            self._isolation.run_forever(self.slots),
+            self.settler.settle_forever(),
+            self._failure_reports.report_forever(),
+            upkeep.keep_installed(backend, handlers, self.outages),
+            upkeep.relay_unhinted(backend),
+            upkeep.expire_history(backend),
+            upkeep.expire_results(backend),
+            upkeep.sweep_waits(backend),
+        ]
+        if self.metrics is not None:
+            loops.append(upkeep.write_metrics(backend, self.metrics, list(handlers)))
+        if self._registry.startups:
+            loops.append(startup.run_tasks(self._pool, backend.settings))
+        return loops
+
+    def _settle(self, run: Run, outcome: Outcome, seconds: float) -> None:
+        self.settler.add(run.claim, outcome, seconds, run)
+        if self._registry.failure_hooks and isinstance(outcome, TimedOut | Crashed):
+            self._failure_reports.add(run.request, outcome.failure)
