@@ -67,7 +67,8 @@ def leftovers(world, baseline):
     with world.servers.redis() as valkey:
         rows = "SELECT * FROM background_job LIMIT 3"
         expect("jobs that never ended", lambda: query(world.servers.environment, rows)[0])
-        expect("stray keys", lambda: [k for k in valkey.scan_iter() if not k.endswith(":replicas")])
+        lasting = (":replicas", ":activity")
+        expect("stray keys", lambda: [k for k in valkey.scan_iter() if not k.endswith(lasting)])
         expect(
             "stray descriptors",
             lambda: [
@@ -79,7 +80,7 @@ def leftovers(world, baseline):
         pids = [child.pid for each in world.replicas for child in each.worker.children()]
         if (codes := [replica.worker.stop() for replica in world.replicas]) != [0, 0, 0]:
             found.append(f"exit codes {codes}")
-        expect("stray keys", valkey.keys)
+        expect("stray keys", lambda: [k for k in valkey.scan_iter() if not k.endswith(":activity")])
     pids += {mark["pid"] for mark in json_lines(world.directory / "runs.jsonl") if "pid" in mark}
     found += [f"stray process {pid}" for pid in pids if alive(pid) and _is_ours(pid, world)]
     return found

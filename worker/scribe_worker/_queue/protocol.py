@@ -13,6 +13,7 @@ from scribe_worker.errors import Unavailable
 from scribe_worker.records import JobId
 
 BATCH = 1000  # The most jobs in one call.
+ACTIVITY_MINUTES = 60
 NOT_DUE = math.inf  # A hint with this delay takes its job out of the queue.
 
 
@@ -112,6 +113,36 @@ class Report(msgspec.Struct):
     held_types: dict[str, Held] = {}  # Those that its last claim found at their own limit.
 
 
+class Tally(NamedTuple):
+    """Runs that have ended."""
+
+    runs: int = 0
+    failures: int = 0
+    seconds: float = 0  # Their lengths, added up.
+
+
+class Activity(NamedTuple):
+    """A queue's last hour."""
+
+    now: int  # The queue's clock, in seconds since 1970.
+    tallies: Mapping[tuple[int, str], Tally]  # By minutes before the present one, and type.
+
+
+class GroupLoad(NamedTuple):
+    """One group's jobs of one type."""
+
+    type: str
+    group: str
+    ready: int  # Due, and known to the queue.
+    running: int
+    held: Held | None
+
+
+class Groups(NamedTuple):
+    loads: list[GroupLoad]
+    whole: bool  # Otherwise there are too many to look at, and these are a sample.
+
+
 class Queue(Protocol):
     async def enqueue(self, hints: Sequence[Hint], *, exact: bool = False) -> int:
         """Queue jobs once each, and count the new ones. A leased one returns when it finishes.
@@ -152,6 +183,14 @@ class Queue(Protocol):
 
     async def survey(self) -> list[Report]:
         """The live replicas."""
+
+    async def tally(self, tallies: Mapping[str, Tally]) -> None:
+        """Add each type's runs to the present minute. They are forgotten after an hour."""
+
+    async def activity(self) -> Activity: ...
+
+    async def groups(self, most: int = ...) -> Groups:
+        """The groups that have jobs ready or running, at a cost that `most` bounds."""
 
 
 class Endings(Protocol):

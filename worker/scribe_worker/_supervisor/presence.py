@@ -31,6 +31,7 @@ class Presence:
 
     async def report(self, source: Source) -> None:
         await source.queue.report(self._replica, self._report(source))
+        await self._tally(source)
 
     async def report_and_beat(self, source: Source) -> None:
         await self.report(source)
@@ -41,6 +42,12 @@ class Presence:
 
     async def withdraw(self, source: Source) -> None:
         await source.queue.report(self._replica, None)
+        await self._tally(source)
+
+    async def _tally(self, source: Source) -> None:
+        # One that fails is not sent again, since it may have been counted.
+        if tallies := self._stats.take_tallies(source.keeper.name):
+            await source.queue.tally(tallies)
 
     def _report(self, source: Source) -> Report:
         now = time.monotonic()

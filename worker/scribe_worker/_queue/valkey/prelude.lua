@@ -20,6 +20,7 @@
 --   starts:<type>[ <group>]  sorted set  ticket -> when that start stops counting
 --   defaults                 hash        type -> its handler's priority, unless that is 0
 --   replicas                 hash        replica -> its last report
+--   activity                 hash        <minute> <type> -> its runs, failures and microseconds
 --
 -- Version 0.1 knows `leases`, `owners`, `again`, `ready:` and `replicas`, and may run beside this.
 -- Any key may vanish, so no script trusts one key to imply another. Idle workers subscribe to the

@@ -10,15 +10,20 @@ import msgspec
 from scribe_worker._model.hints import ANYWHERE, Hint, Place
 from scribe_worker._model.registry import Policy
 from scribe_worker._queue.protocol import (
+    ACTIVITY_MINUTES,
     BATCH,
     NOT_DUE,
+    Activity,
     Claimed,
+    GroupLoad,
+    Groups,
     Held,
     Notice,
     Report,
     Room,
     Standing,
     Taken,
+    Tally,
     Terms,
     Then,
 )
@@ -47,6 +52,9 @@ _NOTIFY = _script("lines", "notify")
 _RESERVE = _script("reserve")
 _STANDING = _script("standing")
 _PRESENCE = _script("presence")
+_TALLY = _script("tally")
+_ACTIVITY = _script("activity")
+_GROUPS = _script("groups")
 _ANNOUNCE = Script("#!lua flags=allow-oom\nreturn redis.call('PUBLISH', ARGV[1], ARGV[2])")
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -150,6 +158,34 @@ class ValkeyQueue:
         encoded = await self._run(_PRESENCE, [REPORT_SECONDS])
         reports = [msgspec.json.decode(each, type=Report) for each in encoded]
         return sorted(reports, key=lambda report: (report.host, report.pid))
+
+    async def tally(self, tallies: Mapping[str, Tally]) -> None:
+        rows = [
+            (type, tally.runs, tally.failures, _micros(tally.seconds))
+            for type, tally in tallies.items()
+        ]
+        await self._run(_TALLY, [ACTIVITY_MINUTES, rows])
+
+    async def activity(self) -> Activity:
+        now, stored = await self._run(_ACTIVITY, [])
+        tallies = {}
+        for field, sums in zip(stored[::2], stored[1::2], strict=True):
+            minute, _, type = field.decode().partition(" ")
+            if not type:
+                continue
+            age = now // 60 - int(minute)
+            if 0 <= age < ACTIVITY_MINUTES:
+                runs, failures, micros = map(int, sums.split())
+                tallies[age, type] = Tally(runs, failures, micros / 1e6)
+        return Activity(now, tallies)
+
+    async def groups(self, most: int = 500) -> Groups:
+        found, whole = await self._run(_GROUPS, [most])
+        loads = []
+        for type, group, ready, running, why in found:
+            held = Held(why.decode()) if why else None
+            loads.append(GroupLoad(type.decode(), group.decode(), ready, running, held))
+        return Groups(loads, bool(whole))
 
     async def _run(
         self, script: Script, arguments: object, deadline: float = DEADLINE_SECONDS
