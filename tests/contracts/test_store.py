@@ -4,10 +4,10 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from scribe_worker._store.surreal.repository import Cursor, SurrealJobRepository, Write
 
 from scribe_worker import Failure, QueryError, Wake
 from scribe_worker._model.wakes import check
-from scribe_worker._store.surreal.repository import Cursor, SurrealJobRepository, Write
 from scribe_worker.records import NEVER, JobId
 
 ID = JobId("t", "k")

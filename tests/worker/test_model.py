@@ -14,14 +14,14 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from scribe_worker._store.surreal.paging import Jobs
+from scribe_worker._store.surreal.repository import SurrealJobRepository, Write
 
 from scribe_worker import Failure, Wake
 from scribe_worker._backend import Backend
 from scribe_worker._model.wakes import check
 from scribe_worker._queue.valkey.connection import Script
 from scribe_worker._queue.valkey.queue import ValkeyJobQueue
-from scribe_worker._store.surreal.paging import Jobs
-from scribe_worker._store.surreal.repository import SurrealJobRepository, Write
 from scribe_worker.records import NEVER, JobId
 from scribe_worker.settings import Settings
 
