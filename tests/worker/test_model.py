@@ -14,16 +14,17 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from scribe_worker._store.surreal.paging import Jobs
-from scribe_worker._store.surreal.repository import SurrealJobRepository, Write
 
 from scribe_worker import Failure, Wake
 from scribe_worker._backend import Backend
+from scribe_worker._model.rows import Write
 from scribe_worker._model.wakes import check
-from scribe_worker._queue.valkey.connection import Script
-from scribe_worker._queue.valkey.queue import ValkeyJobQueue
+from scribe_worker._queue.protocol import Then
+from scribe_worker._store.protocol import Fate
+from scribe_worker._store.surreal.store import SurrealStore
 from scribe_worker.records import NEVER, JobId
 from scribe_worker.settings import Settings
+from tests.contracts import queues
 
 SETTINGS = settings(
     max_examples=25,
@@ -51,9 +52,10 @@ class Store(RuleBasedStateMachine):
 
     def __init__(self, run, servers):
         super().__init__()
-        self.run, realm = run, uuid.uuid4().hex
-        self.store = SurrealJobRepository(servers.database, realm)
-        self.table = Jobs(servers.database, realm)
+        self.run = run
+        store = SurrealStore(servers.database, uuid.uuid4().hex, lambda *_: None)
+        self.store = store.jobs
+        self.table = store.records
         self.model = {}  # A job's dict is replaced at each write, so its identity is a generation.
 
     @initialize(id=IDS)
@@ -62,7 +64,11 @@ class Store(RuleBasedStateMachine):
 
     @rule(id=IDS, payload=PAYLOADS, when=st.sampled_from([DUE, LATER]))
     def wake(self, id, payload, when):
-        self.run(self.store.wake([check(Wake(*id, payload, when * 1000), "q")]))
+        self.run(
+            self.store.wake(
+                [check(Wake(*id, payload, when * 1000), "q")], self.run(self.store.now())
+            )
+        )
         old = self.model.get(id, {"when": when, "payload": {}, "attempts": 0})
         self.model[id] = old | {
             "when": min(when, old["when"]),
@@ -71,20 +77,21 @@ class Store(RuleBasedStateMachine):
 
     @rule(id=IDS, payload=PAYLOADS)
     def ensure(self, id, payload):
-        self.run(self.store.ensure([check(Wake(*id, payload), "q")]))
+        self.run(self.store.ensure([check(Wake(*id, payload), "q")], None))
         self.model.setdefault(id, {"when": DUE, "payload": payload or {}, "attempts": 0})
 
     @rule(target=runs)
     def read(self):
-        rows = self.run(self.store.read([*self.model, JobId("t", "never")])).due("q")
+        reading = self.run(self.store.read([*self.model, JobId("t", "never")]))
+        rows = [row for row in reading.rows if row.run_at <= reading.now]
         due = [(id, job) for id, job in self.model.items() if job["when"] == DUE]
         assert [(row.type, row.key) for row in rows] == [id for id, _ in due]
-        return multiple(*((*each, row.generation) for each, row in zip(due, rows, strict=True)))
+        return multiple(*((*each, row) for each, row in zip(due, rows, strict=True)))
 
     @rule(ran=runs, then=st.sampled_from(["retire", "fail", DUE, LATER, PARKED]))
     def settle(self, ran, then):
-        id, job, generation = ran
-        write = Write(id=id, generation=generation, retire=then == "retire")
+        id, job, row = ran
+        write = Write(row=row, read_at=row.run_at, retire=then == "retire")
         if then == "fail":
             write.attempts, write.failure, then = (
                 job["attempts"] + 1,
@@ -93,7 +100,7 @@ class Store(RuleBasedStateMachine):
             )
         write.delay, write.at = 1000 * (then == LATER), NEVER if then == PARKED else None
         fresh = self.model.get(id) is job
-        assert bool(self.run(self.store.settle([write]))) == fresh
+        assert self.run(self.store.settle([write])) == [Fate.APPLIED if fresh else Fate.STALE]
         if fresh and write.retire:
             del self.model[id]
         elif fresh:
@@ -101,7 +108,8 @@ class Store(RuleBasedStateMachine):
 
     @invariant()
     def rows_match(self):
-        page, now = self.run(self.table.page())
+        page = self.run(self.table.page())
+        now = self.run(self.store.now())
         assert self.model == {
             (job.type, job.key): {
                 "when": job.parked + (job.run_at > now),
@@ -118,36 +126,37 @@ class Queue(RuleBasedStateMachine):
 
     def __init__(self, run, servers):
         super().__init__()
-        self.run, self.valkey = run, servers.valkey
-        self.queue = ValkeyJobQueue(servers.valkey, servers.settings, uuid.uuid4().hex)
+        self.run = run
+        self.queue = servers.queue(uuid.uuid4().hex)
         self.ready, self.owners, self.again, self.expired = set(), {}, set(), set()
 
     @rule(id=IDS)
     def enqueue(self, id):
         new = id not in self.ready and id not in self.owners
-        assert self.run(self.queue.enqueue([id])) == new
+        assert self.run(queues.enqueue(self.queue, id)) == new
         (self.again if id in self.owners else self.ready).add(id)
 
     @rule(target=leases, most=st.integers(1, 3), brief=st.booleans())
     def claim(self, most, brief):
         token = uuid.uuid4().hex
-        claimed = self.run(self.queue.claim("tu", token, 0 if brief else 1000, most))
+        claimed = self.run(queues.claimed(self.queue, token, 0 if brief else 1000, most))
+        ids = queues.ids_of(claimed)
         assert set(claimed.recovered) == self.expired
         for id in claimed.recovered:
             self.end(id, requeue=True)
-        assert len(claimed.ids) == min(most, len(self.ready))
-        for id in claimed.ids:
+        assert len(ids) == min(most, len(self.ready))
+        for id in ids:
             self.ready.remove(id)
             self.owners[id] = token
-        self.expired = set(claimed.ids) if brief else set()
+        self.expired = set(ids) if brief else set()
         assert claimed.more == bool(self.ready)
-        return multiple(*((id, token) for id in claimed.ids))
+        return multiple(*((id, token) for id in ids))
 
     @rule(lease=leases)
     def renew(self, lease):
         id, token = lease
         kept = self.owners.setdefault(id, token) == token
-        assert self.run(self.queue.renew([lease], 1000)) == [kept]
+        assert self.run(queues.renew(self.queue, id, token, 1000)) == kept
         if kept:
             self.expired.discard(id)
             self.again |= self.ready & {id}
@@ -157,14 +166,13 @@ class Queue(RuleBasedStateMachine):
     def finish(self, lease, then):
         id, token = lease
         owned = self.owners.get(id) == token
-        assert self.run(self.queue.finish([(id, token, then)])) == owned
+        assert self.run(queues.finish(self.queue, id, token=token, then=Then(then))) == owned
         if owned:
             self.end(id, requeue=then != "done" or id in self.again)
 
     @rule()
     def wipe(self):
-        wipe = "for _, key in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('DEL', key) end"
-        self.run(self.valkey.run(Script(wipe), [], [f"{self.queue.prefix}*"]))
+        self.run(queues.lose(self.queue, *self.run(queues.keys_of(self.queue))))
         self.ready, self.owners, self.again, self.expired = set(), {}, set(), set()
 
     def end(self, id, requeue):
