@@ -236,6 +236,15 @@ class Controls(Protocol):
     async def due(self, queue: str, types: Iterable[str]) -> dict[str, tuple[int, float]]:
         """The count and the lag of each type that has due jobs. Later jobs cost it nothing."""
 
+    async def dead(self, queue: str, types: Sequence[str]) -> dict[str, int]:
+        """The count of each type's dead jobs. Jobs that have a time cost it nothing."""
+
+    async def keys(self, type: str, prefix: str, after: str | None, limit: int) -> list[str]:
+        """The next of a type's keys that have this prefix, in order."""
+
+    async def undone_children(self, id: JobId, limit: int) -> list[StoredChild]:
+        """The first children of a job's last Wait that are in any state but done."""
+
 
 class UserSql(Protocol):
     """The one part that is particular to a store, since it carries users' own statements."""

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
+import msgspec
+
 from scribe_worker._model.clock import as_micros
 from scribe_worker._model.hints import Place
-from scribe_worker._store.protocol import Action, Backlog, Changed
+from scribe_worker._store.protocol import Action, Backlog, Changed, StoredChild
 from scribe_worker._store.surreal import queries
 from scribe_worker._store.surreal.jobs import SurrealJobs
 from scribe_worker._store.surreal.passes import SurrealPasses
@@ -101,6 +103,24 @@ class SurrealControls:
 
     async def due(self, queue: str, types: Iterable[str]) -> dict[str, tuple[int, float]]:
         return await self._due(queue, types, as_micros(await self._jobs.now()))
+
+    async def dead(self, queue: str, types: Sequence[str]) -> dict[str, int]:
+        counts = await self._count("count_at", [(queue, type, as_micros(DEAD)) for type in types])
+        return dict(zip(types, counts, strict=True))
+
+    async def keys(self, type: str, prefix: str, after: str | None, limit: int) -> list[str]:
+        variables = {
+            "start": [self._realm.name, type, prefix if after is None else after],
+            "type": [self._realm.name, type],
+            "limit": limit,
+        }
+        [keys] = await self._realm.query(_SQL["keys" if after is None else "keys_after"], variables)
+        return [key for key in keys if key.startswith(prefix)]
+
+    async def undone_children(self, id: JobId, limit: int) -> list[StoredChild]:
+        variables = {"job": self._realm.job(id), "limit": limit}
+        _, rows = await self._realm.query(_SQL["undone_children"], variables)
+        return msgspec.convert(rows, list[StoredChild])
 
     async def _due(
         self, queue: str, types: Iterable[str], now: int

@@ -50,6 +50,10 @@ WHERE realm = $realm AND queue = $queue# AND type = $type# AND runAtMicros <= $a
 SELECT count() FROM background_job
 WHERE realm = $realm AND queue = $queue# AND type = $type# AND runAtMicros >= $at# GROUP ALL;
 
+-- name: count_at
+SELECT count() FROM background_job
+WHERE realm = $realm AND queue = $queue# AND type = $type# AND runAtMicros = $at# GROUP ALL;
+
 -- name: later
 -- Tells apart the earliest of the jobs that are due later. It reads fewer if they are large.
 LET $sample = SELECT payload, runAtMicros FROM background_job
@@ -66,3 +70,14 @@ LET $rows = SELECT attempts, pass.until AS until, runAtMicros FROM background_jo
     count(SELECT * FROM $rows WHERE until = NONE AND attempts > 0),
     count(SELECT * FROM $rows WHERE until != NONE)
 ];
+
+-- name: keys
+SELECT VALUE key FROM type::record("background_job", $start..array::append($type, ..)) LIMIT $limit;
+
+-- name: keys_after
+SELECT VALUE key FROM type::record("background_job", $start>..array::append($type, ..)) LIMIT $limit;
+
+-- name: undone_children
+LET $wait = array::append(record::id($job), $job.pass.wait ?? "");
+SELECT type, key, state FROM type::record("background_job_wait", $wait..array::append($wait, ..))
+WHERE state != "done" LIMIT $limit;

@@ -1,0 +1,150 @@
+"""What the commands and the dashboard are told about a realm."""
+
+import itertools
+import random
+import shlex
+
+import pytest
+
+from scribe_worker import JobState, Wake
+from scribe_worker._inspection import bulk, details, remedies, search, snapshot
+from scribe_worker._inspection.fleet import Fleet, Hold
+from scribe_worker._inspection.search import Filter
+from scribe_worker._model.wakes import check
+from scribe_worker._queue.protocol import Held, Report, SlotReport
+from scribe_worker._store.protocol import PassWrite
+from scribe_worker.records import DEAD, JobId
+
+
+def report(**fields):
+    usual = {"replica": "r", "host": "h", "pid": 1, "draining": False, "uptime": 1, "slots": []}
+    return Report(**usual | fields, totals={}, crashed=[], failures=[])
+
+
+async def fail(jobs, type, key, code, *, dead=False):
+    await jobs.transaction(
+        'UPDATE type::record("background_job", $id) SET attempts = 1, runAt = $at ?? runAt,'
+        'failure = { class: "Oops", code: $code }',
+        {"id": [jobs.realm, type, key], "code": code, "at": DEAD if dead else None},
+    )
+
+
+async def wait_for(servers, parent, *children):
+    [row] = (await servers.store.jobs.read([JobId("step", parent)])).rows
+    wakes = [check(Wake("step", child), "default") for child in children]
+    assert await servers.store.passes.wait(PassWrite(row, 0, "run", wakes, None), None)
+
+
+async def found(servers, filter, **options):
+    pages = search.pages(servers, filter, **options)
+    return [(job.type, job.key) async for page in pages for job in page.items]
+
+
+@pytest.mark.heavy
+async def test_every_search_agrees_with_reading_all_jobs(jobs, servers):
+    chance = random.Random(17)
+    for type, key in itertools.product("st", ["", "a", "a/1", "a/2", "ab", "b", "é", "z1", "z2"]):
+        fate = chance.choice(["due", "scheduled", "retrying", "parked", "dead"])
+        place = {"queue": chance.choice("pq"), "group": chance.choice(["", "g"])}
+        await jobs.wake(type, key, delay=0 if fate == "due" else 1000, **place)
+        if fate == "parked":
+            await jobs.park(type, key)
+        if fate in ("retrying", "dead"):
+            await fail(jobs, type, key, chance.choice("xy"), dead=fate == "dead")
+    await jobs.wake("step", "parent")
+    await wait_for(servers, "parent", "1", "2", "3")
+    everything = (await jobs.list_jobs()).items
+    assert {job.state for job in everything} == set(JobState) - {JobState.RUNNING}
+
+    others = [{}, {"queue": "p"}, {"type": "t"}, {"group": ""}, {"code": "x"}, {"key_prefix": "a"}]
+    for state, other in itertools.product([None, *JobState], others):
+        filter = Filter(state=state, **other)
+        expected = [(job.type, job.key) for job in everything if filter.matches(job)]
+        assert sorted(await found(servers, filter, step=2)) == expected, filter
+        assert sorted(await found(servers, filter, by_key=True)) == expected, filter
+        resumed = []
+        after = None
+        while True:
+            page = await search.find(servers, filter, after, want=3, seconds=0)
+            resumed += [(job.type, job.key) for job in page.items]
+            after = page.after
+            if after is None:
+                break
+        assert sorted(resumed) == expected, filter
+
+
+async def test_a_job_that_stops_matching_after_the_count_is_left_alone(jobs, servers):
+    await jobs.wake_many(Wake("t", key, delay=1000) for key in "abc")
+    filter = Filter(state=JobState.SCHEDULED)
+    ids = await bulk.select(servers, filter)
+    await jobs.retry("t", "b")
+    await jobs.wake("t", "new", delay=1000)
+    assert [step async for step in bulk.apply(servers, "cancel", filter, ids)] == [(3, 2)]
+    assert await found(servers, Filter()) == [("t", "b"), ("t", "new")]
+
+
+@pytest.mark.parametrize(
+    ("paused", "reports", "hold"),
+    [
+        (["type:t"], [report(types=["t"])], Hold.PAUSED),
+        ([], [], Hold.NO_WORKER),
+        ([], [report(types=["t"], draining=True)], Hold.NO_WORKER),
+        ([], [report(types=["other"])], Hold.UNKNOWN_TYPE),
+        ([], [report(types=["other"]), report(types=["t"])], None),
+        ([], [report(types=["other"]), report(types=None)], None),
+        ([], [report(types=["t"], held_types={"t": Held.STARTS})], Hold.TYPE_STARTS),
+    ],
+)
+def test_a_hold_is_named_only_when_the_reports_prove_it(paused, reports, hold):
+    assert Fleet(paused, {"q": reports}).hold("q", "t") is hold
+
+
+def test_nothing_is_said_of_workers_while_valkey_is_down():
+    assert Fleet([], {}, "down").hold("q", "t") is None
+
+
+def test_runs_on_a_replica_of_the_first_release_are_counted_from_its_slots():
+    old = report(slots=[SlotReport("t", "k", 1), None])
+    new = report(replica="n", slots=[SlotReport("t", "j", 1, 5, 9)], running={"t": 5})
+    assert Fleet([], {"q": [old, new]}).running("q") == {"t": 6}
+
+
+async def test_the_largest_crowds_come_first(jobs, servers):
+    await jobs.wake_many(Wake("t", f"a{n}", group="big") for n in range(3))
+    await jobs.wake("t", "b", group="small", priority=5)
+    await jobs.wake("t", "later", group="small", delay=1000)
+    await jobs.wake("ungrouped", "k")
+    crowds = await snapshot.crowds(servers, await snapshot.take(servers))
+    assert [(each.group, each.priority, each.jobs, each.hold) for each in crowds] == [
+        ("big", None, 3, Hold.NO_WORKER),
+        ("small", 5, 1, Hold.NO_WORKER),
+    ]
+
+
+async def test_a_cycle_is_seen_until_a_retry_ends_it(jobs, servers):
+    await jobs.wake("step", "a")
+    await wait_for(servers, "a", "leaf", "b")
+    await wait_for(servers, "b", "c")
+    await wait_for(servers, "c", "a")
+    await jobs.cancel("step", "leaf")
+    shown = await details.describe(servers, JobId("step", "a"))
+    assert [id.key for id in shown.cycle] == ["a", "b", "c"]
+    assert shown.parents == [("step", "c")]
+    assert shown.child_counts == {"cancelled": 1, "pending": 1}
+    assert [child.key for child in shown.children] == ["leaf", "b"]
+    assert "scribe-worker jobs retry step a" in remedies.remedy_for(shown).text
+    await jobs.retry("step", "b")
+    assert (await details.describe(servers, JobId("step", "a"))).cycle == []
+
+
+@pytest.mark.parametrize("code", ["replica_lost", "invalid_result", "invalid_saved_value"])
+async def test_a_remedys_commands_keep_any_key_as_one_word(jobs, servers, code):
+    key = "-x; $(true) '{retry}'"
+    await jobs.wake("t", key)
+    await fail(jobs, "t", key, code, dead=True)
+    assert await servers.store.controls.dead("default", ["t", "u"]) == {"t": 1, "u": 0}
+    remedy = remedies.remedy_for(await details.describe(servers, JobId("t", key)))
+    assert len(remedy.text.split("\n\n")) == 2  # For the code, and for being dead.
+    commands = [shlex.split(line) for line in remedy.text.split("\n") if line.startswith(" ")]
+    assert len(commands) >= 3
+    assert all(command[-3:] == ["--", "t", key] for command in commands)

@@ -1,0 +1,124 @@
+"""What to do about a job that is failing or stuck."""
+
+import shlex
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from scribe_worker._inspection.details import Details
+from scribe_worker._inspection.fleet import Hold
+from scribe_worker._model import failure
+from scribe_worker.errors import ConfigError
+from scribe_worker.records import JobId, JobRecord, JobState
+
+AppRemedies = Callable[[], Mapping[str, Callable[[JobRecord], str]]]
+
+_BY_CODE = {
+    "invalid_payload": (
+        "Deploy a handler that accepts this payload, or give the job one that fits:\n"
+        "  {wake_with_payload}"
+    ),
+    "invalid_result": (
+        "A result doesn't fit the `result=` of its JobType, or is too large. The message says "
+        "whether it is this job's or a child's. Deploy a handler or a type that mends that, then:\n"
+        "  {retry}"
+    ),
+    "invalid_saved_value": (
+        "What this pass saved doesn't fit the type that the handler now loads. Deploy a handler "
+        "that accepts it. Or start over, which forgets the saved value and the payload:\n"
+        "  {cancel}\n"
+        "  {wake_with_payload}"
+    ),
+    "invalid_outcome": (
+        "The handler returned something that is not an outcome. To keep a value, return "
+        "Done(value)."
+    ),
+    "replica_lost": (
+        "A whole worker died while it ran only this job, most often because its container ran "
+        "out of memory. Give the worker more, or make the job use less. To stop it meanwhile:\n"
+        "  {park}"
+    ),
+    "SIGKILL": "Something killed the process, most often the kernel for lack of memory.",
+}
+_DEAD = (
+    "It has given up, and won't run by itself. Once the cause is mended, give it all of its "
+    "attempts again, or else delete it:\n"
+    "  {retry}\n"
+    "  {cancel}"
+)
+_CYCLE = (
+    "These jobs wait for each other, so only a timeout would end it. End this one's Wait, and its "
+    "handler is called with the children that are still pending:\n"
+    "  {retry}"
+)
+_BY_HOLD = {
+    Hold.NO_WORKER: "Start a worker on its queue:\n  scribe-worker --queue={queue}",
+    Hold.UNKNOWN_TYPE: (
+        "Deploy a worker that handles {type} on the queue {queue}. If the type is misspelt or no "
+        "longer used, delete its jobs:\n"
+        "  scribe-worker jobs cancel --queue={queue} --type={type}"
+    ),
+    Hold.PAUSED: (
+        "`scribe-worker status` says which is paused. Resume it:\n"
+        "  scribe-worker resume --queue={queue}\n"
+        "  scribe-worker resume --type={type}"
+    ),
+}
+
+
+class Remedy(NamedTuple):
+    text: str | None  # Paragraphs, in which an indented line is a command to copy.
+    problem: str | None  # Why the app gave none, if loading or asking it failed.
+
+
+def remedy_for(details: Details, app_remedies: AppRemedies = dict) -> Remedy:
+    """The app's remedy or else the built-in one, and how to get the job moving.
+
+    `app_remedies` is called only if the job has a failure code, since it may import the app.
+    """
+    job = details.job
+    if job is None:
+        return Remedy(None, None)
+    code = job.failure.code if job.failure else None
+    from_app = Remedy(None, None) if code is None else _ask_app(app_remedies, code, job)
+
+    templates = []
+    if from_app.text is None and code in _BY_CODE:
+        templates.append(_BY_CODE[code])
+    if job.state is JobState.DEAD:
+        templates.append(_DEAD)
+    if details.cycle:
+        templates.append(_CYCLE)
+    if details.hold in _BY_HOLD:
+        templates.append(_BY_HOLD[details.hold])
+    paragraphs = [_fill(template, job) for template in templates]
+    if from_app.text is not None:
+        paragraphs.insert(0, from_app.text)
+    return Remedy("\n\n".join(paragraphs) or None, from_app.problem)
+
+
+def command(verb: str, id: JobId, *options: str) -> str:
+    """A `jobs` command for one job, quoted for a POSIX shell."""
+    end_of_options = ["--"] if id.key.startswith("-") else []
+    return shlex.join(["scribe-worker", "jobs", verb, *options, *end_of_options, *id])
+
+
+def _ask_app(app_remedies: AppRemedies, code: str, job: JobRecord) -> Remedy:
+    try:
+        remedy = app_remedies().get(code)
+        return Remedy(None if remedy is None else str(remedy(job)), None)
+    except ConfigError as error:
+        return Remedy(None, str(error))
+    except Exception as error:
+        return Remedy(None, failure.summary(failure.describe(error)))
+
+
+def _fill(template: str, job: JobRecord) -> str:
+    id = JobId(job.type, job.key)
+    return template.format(
+        queue=shlex.quote(job.queue),
+        type=shlex.quote(job.type),
+        retry=command("retry", id),
+        park=command("park", id),
+        cancel=command("cancel", id),
+        wake_with_payload=command("wake", id, "--payload", "JSON"),
+    )
