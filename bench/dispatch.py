@@ -5,12 +5,15 @@ import time
 
 import uvloop
 
-from bench.lab import OURS, new_lab
+from bench.lab import Bench
+from bench.runs import Figures
+from bench.workers import scribe
 from scribe_worker._backend import Backend
 from scribe_worker._model.registry import Policy
+from scribe_worker._queue.protocol import Room, Terms
 from scribe_worker._supervisor.dispatcher import Dispatcher
 from scribe_worker.records import NEVER
-from scribe_worker.settings import VARIABLES, Settings
+from scribe_worker.settings import Settings
 
 ROUNDS = 31  # A second each, so that they take in a sweep from the index's start.
 SIZES = {"waiting": 1_000_000, "due": 1_000_000, "retired": 500_000}
@@ -30,7 +33,7 @@ DELETE (<array> $start..$stop)
 """
 
 
-async def _measure(settings: Settings, rows: str, count: int) -> dict[str, float]:
+async def _measure(settings: Settings, rows: str, count: int, rounds: int) -> Figures:
     async with Backend(settings) as servers:
         for start in range(0, count, 500):
             # Half of the waiting rows are parked, and half are due in a week.
@@ -46,18 +49,21 @@ async def _measure(settings: Settings, rows: str, count: int) -> dict[str, float
             servers.store.jobs, servers.queue("default"), "default", {"job": Policy()}, rate
         )
         costs = []
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             began = time.monotonic()
             await dispatcher.dispatch(await servers.store.jobs.now(), ["job"])
             costs.append((time.monotonic() - began) * 1000)
             await dispatcher.rest()
-        if not (await servers.queue("default").claim(["job"], "check", 1, 1000)).ids[49:]:
+        terms = Terms({"job": Policy()}, lease_seconds=60, start_seconds=60)
+        claimed = await servers.queue("default").claim(terms, "check", Room(50))
+        if len(claimed.taken) < 50:
             raise RuntimeError("The dispatcher did not queue the due rows.")
     return {"median_ms": statistics.median(costs), "worst_ms": max(costs)}
 
 
-def cost(rows: str, count: int) -> dict[str, float]:
-    """With 50 due rows beside `count` that are waiting, due or retired."""
-    with new_lab(OURS) as lab:
-        given = {name: lab.env.get(variable) for name, variable in VARIABLES.items()}
-        return uvloop.run(_measure(Settings.load(**given), rows, count))
+def cost(bench: Bench, rows: str, full_count: int) -> Figures:
+    """With 50 due rows beside others that are waiting, due or retired."""
+    count = bench.sized(full_count)
+    rounds = bench.sized(ROUNDS, least=3)
+    with bench.lab(scribe()) as lab:
+        return uvloop.run(_measure(Settings.load(**lab.settings), rows, count, rounds))

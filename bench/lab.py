@@ -1,183 +1,170 @@
-"""One worker under test, with empty servers of its own on loopback. Linux only."""
+"""One worker under test, with empty servers of its own."""
 
 import os
-import shutil
-import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
+from redis import Redis
 
-from scribe_worker._local import programs
-from scribe_worker._local.servers import LocalServers, free_port
+from bench import servers
+from bench.environments import TASKS
+from bench.processes import Process, cpu_seconds, running, tree, wait_until
+from bench.runs import Figures, RunLog
+from bench.workers import Worker
+from scribe_worker import BlockingClient, Wake, connect_blocking
+from scribe_worker.settings import VARIABLES
 
-HERE = Path(__file__).resolve().parent / "peers"
-TIMEOUT_SECONDS = 600
-Process = subprocess.Popen[bytes]
 
-
-@dataclass(frozen=True)
-class Peer:
-    module: str
-    server: str
-    command: str
-    backlog: int = 5000
-    env: dict[str, str] = field(default_factory=dict)
+class Lab:
+    def __init__(self, worker: Worker, started: servers.Servers, folder: Path) -> None:
+        self.worker = worker
+        self.servers = started
+        self.folder = folder
+        self.log = RunLog(folder / "runs.log", self._require_replicas)
+        self.env = {**os.environ, **worker.env, **started.env, "PEERS_LOG": str(self.log.path)}
+        self._replicas: list[Process] = []
 
     @property
-    def python(self) -> str:
-        return sys.executable if self.server == "local" else peers_python()
+    def settings(self) -> dict[str, str | None]:
+        return {name: self.env.get(variable) for name, variable in VARIABLES.items()}
 
+    def client(self) -> BlockingClient:
+        return connect_blocking(**self.settings)
 
-CELERY = "celery -A celery_tasks worker --pool prefork --concurrency 2 --loglevel WARNING"
-DRAMATIQ = "dramatiq dramatiq_tasks --processes 2 --threads 1 --skip-logging"
-RQ = "rq.cli worker-pool --config rq_tasks --num-workers 2 --quiet"
-PROCRASTINATE = (
-    "procrastinate --app procrastinate_tasks.app --log-level warning worker --concurrency 2"
-)
-OURS = "scribe-worker"
-PEERS = {
-    OURS: Peer("scribe_tasks", "local", "scribe_worker --app scribe_tasks:app"),
-    "celery": Peer("celery_tasks", "valkey", CELERY),
-    "dramatiq": Peer("dramatiq_tasks", "valkey", DRAMATIQ),
-    "dramatiq-prefetch": Peer(
-        "dramatiq_tasks", "valkey", DRAMATIQ, env={"dramatiq_queue_prefetch": "100"}
-    ),
-    "rq": Peer("rq_tasks", "valkey", RQ, backlog=1000),
-    "procrastinate": Peer("procrastinate_tasks", "postgres", PROCRASTINATE),
-    "pgqueuer": Peer("pgqueuer_tasks", "postgres", "pgqueuer_tasks 1 2"),
-    "pgqueuer-defaults": Peer("pgqueuer_tasks", "postgres", "pgqueuer_tasks 10 0"),
-}
+    def wake(self, wakes: Iterable[Wake]) -> None:
+        with self.client() as jobs:  # Closing waits for the hints.
+            jobs.wake_many(wakes)
 
-
-@cache
-def peers_python() -> str:
-    python = programs.cache() / "bench-peers/bin/python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
-    install = [python, "-m", "pip", "install", "--quiet", "-r", HERE / "requirements.txt"]
-    subprocess.run(install, check=True, stdout=sys.stderr)
-    return str(python)
-
-
-def wait_until(done: Callable[[], object], seconds: float = TIMEOUT_SECONDS) -> None:
-    deadline = time.monotonic() + seconds
-    while not done():
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        time.sleep(0.25)
-
-
-@contextmanager
-def running(argv: list[Any], **options: Any) -> Iterator[Process]:
-    """Run a process for the length of the block, then stop it and its descendants."""
-    process = subprocess.Popen(argv, start_new_session=True, **options)
-    try:
-        yield process
-    finally:
-        children = psutil.Process(process.pid).children(True) if process.poll() is None else []
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(5)
-        for child in children:
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait(5)
-
-
-def postgres(program: str) -> str:
-    debian = max(Path("/usr/lib/postgresql").glob(f"*/bin/{program}"), default=None)
-    return shutil.which(program) or str(debian or programs.install("postgresql") / "bin" / program)
-
-
-@contextmanager
-def server(kind: str, data: Path) -> Iterator[dict[str, str]]:
-    """Start empty servers with their default durability, and yield the settings that name them."""
-    if kind == "local":
-        servers = LocalServers(data)
-        with servers.running():
-            yield servers.environment | {"WORKER_HEARTBEAT_FILE": str(data / "heartbeat")}
-        return
-    port = str(free_port())
-    with tempfile.NamedTemporaryFile() as log:
-        options: dict[str, Any] = {"cwd": data, "stdout": log, "stderr": log}
-        if kind == "valkey":
-            argv = [programs.valkey_server(), "--bind", "127.0.0.1", "--port", port]
-            url = f"redis://127.0.0.1:{port}"
-        else:
-            if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-                options["user"] = "nobody"
-                shutil.chown(data, "nobody")
-            initdb = [postgres("initdb"), "-D", data, "-U", "peers", "-A", "trust", "-E", "UTF8"]
-            subprocess.run(initdb, check=True, **options)
-            argv = [postgres("postgres"), "-D", str(data), "-h", "127.0.0.1", "-p", port, "-k", ""]
-            url = f"postgresql://peers@127.0.0.1:{port}/postgres"
-        with running(argv, **options):
-            wait_until(lambda: "ready to accept" in Path(log.name).read_text().lower(), 20)
-            yield {"PEERS_URL": url}
-
-
-@dataclass
-class Lab:
-    peer: Peer
-    log: Path
-    env: dict[str, str]
+    def wipe_valkey(self) -> None:
+        password = Path(self.env["VALKEY_PASSWORD_FILE"]).read_text()
+        with Redis.from_url(self.env["VALKEY_URL"], password=password) as valkey:
+            valkey.flushall()
 
     def send(self, ids: range, how: float | str = 0) -> list[int]:
         """Enqueue from a new producer process; see peers/produce.py."""
-        arguments = map(str, (self.peer.module, ids.start, ids.stop, how))
-        output = subprocess.check_output(
-            [self.peer.python, "produce.py", *arguments], cwd=HERE, env=self.env
-        )
+        output = subprocess.check_output(self._producer(ids, how), cwd=TASKS, env=self.env)
         return [int(word) for word in output.split()]
+
+    def sending(self, ids: range, gap: float) -> AbstractContextManager[Process]:
+        argv = self._producer(ids, gap)
+        return running(argv, cwd=TASKS, env=self.env, stdout=subprocess.DEVNULL)
+
+    def _producer(self, ids: range, how: float | str) -> list[Any]:
+        arguments = map(str, (self.worker.module, ids.start, ids.stop, how))
+        return [self.worker.python(), "produce.py", *arguments]
 
     def analyze(self) -> None:
         """Or PostgreSQL's query plans would depend on when autovacuum wakes."""
-        if self.peer.server == "postgres":
-            subprocess.run([postgres("psql"), "-qc", "ANALYZE", self.env["PEERS_URL"]], check=True)
+        if self.worker.server == "postgres":
+            psql = servers.postgres_program("psql")
+            subprocess.run([psql, "-qc", "ANALYZE", self.env["PEERS_URL"]], check=True)
 
-    def worker(self, **settings: str) -> AbstractContextManager[Process]:
-        argv = [self.peer.python, "-m", *self.peer.command.split()]
-        output = self.log.with_name("worker.log").open("ab")
-        return running(argv, cwd=HERE, env=self.env | settings, stdout=output, stderr=output)
+    @contextmanager
+    def working(self, replicas: int = 1, **settings: str) -> Iterator[None]:
+        """Run the worker. A scribe-worker is healthy by the time that the block begins."""
+        argv = [self.worker.python(), "-m", *self.worker.command.split()]
+        with ExitStack() as stack:
+            stack.callback(self._replicas.clear)
+            output = stack.enter_context((self.folder / "worker.log").open("ab"))
+            for number in range(replicas):
+                env = self.env | settings | {"WORKER_HEARTBEAT_FILE": str(self.heartbeat(number))}
+                replica = running(argv, cwd=TASKS, env=env, stdout=output, stderr=output)
+                self._replicas.append(stack.enter_context(replica))
+            if self.worker.server == "scribe":
+                wait_until(self._healthy, "the worker to start")
+            yield
 
-    def pairs(self, count: int) -> list[tuple[int, int]]:
-        """The job log's lines, once it has this many."""
-        seen = 0
-        with self.log.open("rb") as log:
+    def heartbeat(self, replica: int) -> Path:
+        return self.folder / f"heartbeat-{replica}"
 
-            def enough() -> bool:
-                nonlocal seen
-                seen += log.read().count(b"\n")
-                return seen >= count
+    def _healthy(self) -> bool:
+        self._require_replicas()
+        return all(self.heartbeat(number).exists() for number in range(len(self._replicas)))
 
-            wait_until(enough)
-        lines = self.log.read_text().split("\n")[:-1]
-        return [(int(first), int(second)) for first, second in map(str.split, lines)]
+    def _require_replicas(self) -> None:
+        for replica in self._replicas:
+            if replica.poll() is not None:
+                raise RuntimeError(f"A worker exited with status {replica.returncode}.")
 
-    def starts(self, count: int) -> dict[int, int]:
-        """When each job first started, once every one of the first `count` has."""
-        wait_until(lambda: dict(self.pairs(count)).keys() == set(range(count)), 10)
-        return dict(reversed(self.pairs(count)))
+    def worker_processes(self) -> list[psutil.Process]:
+        return [process for replica in self._replicas for process in tree(replica.pid)]
+
+    def meter(self) -> "Meter":
+        """Start counting the CPU time of the servers and the worker, but of no producer."""
+        roles = {}
+        for name, pid in self.servers.pids.items():
+            roles |= {process.pid: name for process in tree(pid)}
+        for process in self.worker_processes():
+            roles[process.pid] = "executors" if self.worker.server == "scribe" else "worker"
+        if self.worker.server == "scribe":
+            roles |= {replica.pid: "supervisor" for replica in self._replicas}
+        return Meter(roles)
 
 
-@contextmanager
-def new_lab(name: str) -> Iterator[Lab]:
-    peer = PEERS[name]
-    with (
-        tempfile.TemporaryDirectory() as data,
-        tempfile.TemporaryDirectory() as logs,
-        server(peer.server, Path(data)) as settings,
-    ):
-        (log := Path(logs, "jobs.log")).touch()
-        yield Lab(peer, log, {**os.environ, **peer.env, **settings, "PEERS_LOG": str(log)})
+class Meter:
+    def __init__(self, roles: dict[int, str]) -> None:
+        self._roles = roles
+        self._before = {pid: cpu_seconds(pid) for pid in roles}
+        self.began = time.monotonic_ns()
+
+    def seconds(self) -> Figures:
+        """The CPU time of each role so far, and their total."""
+        used = dict.fromkeys(self._roles.values(), 0.0)
+        for pid, before in self._before.items():
+            now = cpu_seconds(pid)
+            if before is not None and now is not None:
+                used[self._roles[pid]] += now - before
+        return {"total": sum(used.values())} | used
+
+    def percent(self) -> Figures:
+        """Each role's share of one core so far."""
+        elapsed = (time.monotonic_ns() - self.began) / 1e9
+        return {role: 100 * used / elapsed for role, used in self.seconds().items()}
+
+
+def per_job(seconds: Figures, jobs: int) -> Figures:
+    return {f"cpu_{role}_us": used * 1e6 / jobs for role, used in seconds.items()}
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What the command line says about every case."""
+
+    scale: float
+    surreal: str | None
+
+    def sized(self, full: int, least: int = 10) -> int:
+        return max(round(full * self.scale), least)
+
+    @contextmanager
+    def lab(self, worker: Worker) -> Iterator[Lab]:
+        with (
+            tempfile.TemporaryDirectory() as data,
+            tempfile.TemporaryDirectory() as folder,
+            self._servers(worker, Path(data)) as started,
+        ):
+            output = Path(folder, "worker.log")
+            output.touch()
+            try:
+                yield Lab(worker, started, Path(folder))
+            except Exception:
+                ending = output.read_text(errors="replace")[-2000:]
+                print(f"The worker's output ends:\n{ending}", file=sys.stderr)
+                raise
+
+    def _servers(self, worker: Worker, data: Path) -> AbstractContextManager[servers.Servers]:
+        match worker.server:
+            case "scribe":
+                return servers.scribe(data, worker.python(), self.surreal)
+            case "valkey":
+                return servers.valkey(data)
+            case "postgres":
+                return servers.postgres(data)

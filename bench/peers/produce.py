@@ -1,4 +1,7 @@
-"""The producer process: `produce.py MODULE START STOP GAP_SECONDS`, or a type for `wake_many`."""
+"""The producer process: `produce.py MODULE START STOP HOW`.
+
+HOW is the seconds from one no-op's enqueue to the next, or a type of job to enqueue in bulk.
+"""
 
 import asyncio
 import importlib
@@ -7,22 +10,33 @@ import os
 import sys
 import time
 
+import probe
+
+
+async def one_by_one(send: probe.Send, ids: range, gap: float) -> list[int]:
+    """The time at which each call began."""
+    began: list[int] = []
+    for job_id in ids:
+        began.append(time.monotonic_ns())
+        result = send(job_id)
+        if inspect.isawaitable(result):
+            await result
+        if gap and len(began) > 1:
+            # The first call connects, so the pace is kept from the second.
+            due = began[1] / 1e9 + gap * (len(began) - 1)
+            await asyncio.sleep(due - time.monotonic())
+    await asyncio.sleep(0.1)  # scribe-worker sends its hints in the background.
+    return began
+
 
 async def produce(module: str, start: str, stop: str, how: str) -> None:
-    """Print the time at which each call began. The gap is from start to start."""
-    tasks, ids, began = importlib.import_module(module), range(int(start), int(stop)), []
+    tasks = importlib.import_module(module)
+    ids = range(int(start), int(stop))
     if how.isalpha():
-        began = await tasks.send_many(ids, how)
+        times = await tasks.send_many(ids, how)
     else:
-        send, gap = await tasks.connect(), float(how)
-        for job_id in ids:
-            began.append(time.monotonic_ns())
-            if inspect.isawaitable(result := send(job_id)):
-                await result
-            if gap:
-                await asyncio.sleep(gap - (time.monotonic_ns() - began[-1]) / 1e9)
-        await asyncio.sleep(0.1)
-    print(*began, flush=True)
+        times = await one_by_one(await tasks.connect(), ids, float(how))
+    print(*times, flush=True)
     os._exit(0)  # Spares each task module a way to close its connections.
 
 

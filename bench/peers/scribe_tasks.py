@@ -1,4 +1,4 @@
-"""scribe-worker, with its default settings."""
+"""scribe-worker. Without PEERS_PER_SLOT, this uses only what the release has."""
 
 import os
 import time
@@ -8,19 +8,25 @@ import probe
 import scribe_worker
 from scribe_worker import App, Job, Signal, Wake
 
+PER_SLOT = int(os.environ.get("PEERS_PER_SLOT", 0))
+
 app = App()
 
+if PER_SLOT:
 
-@app.handler("job")
-def job(job: Job[object], signal: Signal) -> None:
-    probe.record(int(job.key))
+    @app.handler("job", per_slot=PER_SLOT)
+    async def shared(job: Job[object], signal: Signal) -> None:
+        probe.record(int(job.key))
 
+    @app.handler("wait", per_slot=PER_SLOT)
+    async def wait(job: Job[object], signal: Signal) -> None:
+        await probe.wait(int(job.key))
 
-@app.handler("slow")
-def slow(job: Job[object], signal: Signal) -> None:
-    began = time.monotonic_ns()
-    time.sleep(0.1)
-    os.write(probe.LOG, b"%d %d\n" % (began, time.monotonic_ns()))
+else:
+
+    @app.handler("job")
+    def alone(job: Job[object], signal: Signal) -> None:
+        probe.record(int(job.key))
 
 
 async def connect() -> probe.Send:

@@ -1,0 +1,59 @@
+"""The parts of the benchmark, and each one's cases."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from bench import dispatch, speed
+from bench.lab import Bench
+from bench.runs import Figures
+from bench.workers import CELERY, NO_OPS, OURS, SHARED, WAITING
+
+Cases = dict[str, Callable[[Bench], Figures]]
+
+
+def _replicas() -> Cases:
+    cases: Cases = {}
+    for count in (1, 3):
+        for name, measure in {
+            "drain": partial(speed.drain, worker=NO_OPS[OURS]),
+            "drain-shared": partial(speed.drain, worker=NO_OPS[SHARED]),
+            "waiting": partial(speed.waiting, worker=WAITING[200][SHARED], at_once=200),
+            "latency": partial(speed.latency, worker=NO_OPS[OURS]),
+        }.items():
+            cases[f"{name} {count}"] = partial(measure, replicas=count)
+    return cases
+
+
+def _proposals(bench: Bench) -> Figures:
+    command = [sys.executable, "-m", "bench.proposals", str(bench.sized(1000, least=60))]
+    report = json.loads(subprocess.check_output(command))
+    return {name: value for name, value in report.items() if isinstance(value, int | float)}
+
+
+PARTS: dict[str, Cases] = {
+    "drain": {
+        name: partial(speed.drain, worker=worker)
+        for name, worker in NO_OPS.items()
+        if name != CELERY
+    },
+    "waiting": {
+        f"{name} {at_once}": partial(speed.waiting, worker=worker, at_once=at_once)
+        for at_once, workers in WAITING.items()
+        for name, worker in workers.items()
+    },
+    "cpu": {
+        name: partial(speed.cpu, worker=worker) for name, worker in NO_OPS.items() if name != CELERY
+    },
+    "latency": {name: partial(speed.latency, worker=worker) for name, worker in NO_OPS.items()},
+    "replicas": _replicas(),
+    "dispatch": {
+        f"{rows} {count}": partial(dispatch.cost, rows=rows, full_count=count)
+        for rows, size in dispatch.SIZES.items()
+        for count in (1000, size)
+    },
+    "proposals": {OURS: _proposals},
+}
+LONG_PARTS = ("dispatch", "proposals")  # Run only when named.

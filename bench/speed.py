@@ -1,0 +1,115 @@
+"""The measures that any worker can take, so that they can be compared."""
+
+import subprocess
+import time
+
+from bench.lab import Bench, Lab, per_job
+from bench.processes import pss_mb
+from bench.runs import Figures, most_at_once, per_second, percentile_ms
+from bench.workers import Worker
+
+WARM_UP_JOBS = 10
+IDLE_SECONDS = 2
+
+
+def drain(bench: Bench, worker: Worker, replicas: int = 1) -> Figures:
+    """No-ops, from the first one's start to the last one's."""
+    count = bench.sized(30_000)
+    with bench.lab(worker) as lab:
+        began, ended = lab.send(range(count), "job")
+        lab.analyze()
+        with lab.working(replicas):
+            lab.log.wait_for(count // 10)
+            meter = lab.meter()
+            lab.log.wait_for(count)
+            used = meter.seconds()
+            starts = [run.began for run in lab.log.first_runs(count).values()]
+    figures = {
+        "drain_per_s": per_second(starts),
+        "bulk_enqueue_per_s": count * 1e9 / (ended - began),
+    }
+    metered = sum(start > meter.began for start in starts)
+    if metered:  # A small backlog may be gone before the meter starts.
+        figures |= per_job(used, metered)
+    return figures
+
+
+def waiting(bench: Bench, worker: Worker, at_once: int, replicas: int = 1) -> Figures:
+    """Jobs that wait 200 ms, from the first one's start to the last one's end."""
+    count = bench.sized(min(25 * at_once * replicas, 24_000))
+    with bench.lab(worker) as lab:
+        lab.send(range(count), "wait")
+        lab.analyze()
+        with lab.working(replicas):
+            lab.log.wait_for(count * 2 // 3)
+            memory = pss_mb(lab.worker_processes())
+            runs = lab.log.first_runs(count).values()
+    elapsed = max(run.ended for run in runs) - min(run.began for run in runs)
+    return {
+        "jobs_per_s": count * 1e9 / elapsed,
+        "pss_mb": memory,
+        "most_at_once": most_at_once(runs),
+    }
+
+
+def cpu(bench: Bench, worker: Worker) -> Figures:
+    """Each process's CPU time for a no-op, while they arrive at 100 a second."""
+    count = bench.sized(400)
+    settled = WARM_UP_JOBS + bench.sized(50)
+    with bench.lab(worker) as lab:
+        lab.send(range(WARM_UP_JOBS))
+        with lab.working():
+            lab.log.wait_for(WARM_UP_JOBS)
+            # The producer outlasts the meter, or PostgreSQL's process for it would go uncounted.
+            with lab.sending(range(WARM_UP_JOBS, 10**9), 0.01):
+                lab.log.wait_for(settled)
+                meter = lab.meter()
+                before = lab.log.count()
+                lab.log.wait_for(before + count)
+                used = meter.seconds()
+                jobs = lab.log.count() - before
+                elapsed = time.monotonic_ns() - meter.began
+    return per_job(used, jobs) | {"jobs_per_s": jobs * 1e9 / elapsed}
+
+
+def latency(bench: Bench, worker: Worker, replicas: int = 1) -> Figures:
+    """An idle worker's cost, the time from an enqueue call to its handler, and single enqueues."""
+    ids = range(WARM_UP_JOBS, WARM_UP_JOBS + bench.sized(200) + 1)
+    with bench.lab(worker) as lab:
+        lab.send(range(WARM_UP_JOBS))
+        with lab.working(replicas):
+            lab.log.wait_for(WARM_UP_JOBS)
+            sent = lab.send(ids, 0.02)
+            runs = lab.log.first_runs(ids.stop)
+            figures = _idle(lab, IDLE_SECONDS * bench.scale)
+            if worker.server == "scribe":
+                figures["healthcheck_ms"] = _healthcheck_ms(lab)
+        singles = lab.send(range(ids.stop, ids.stop + bench.sized(1000)))
+    # A producer's first enqueue connects, so it is left out.
+    delays = [runs[id].began - at for id, at in zip(ids[1:], sent[1:], strict=True)]
+    return {
+        "latency_p50_ms": percentile_ms(delays, 50),
+        "latency_p99_ms": percentile_ms(delays, 99),
+        "enqueue_per_s": per_second(singles[1:]),
+        **figures,
+    }
+
+
+def _idle(lab: Lab, seconds: float) -> Figures:
+    meter = lab.meter()
+    time.sleep(seconds)
+    return {
+        "idle_cpu_percent": meter.percent()["total"],
+        "idle_pss_mb": pss_mb(lab.worker_processes()),
+    }
+
+
+def _healthcheck_ms(lab: Lab) -> float:
+    command = [lab.worker.python().with_name("scribe-worker"), "healthcheck"]
+    env = lab.env | {"WORKER_HEARTBEAT_FILE": str(lab.heartbeat(0))}
+    durations = []
+    for _ in range(9):
+        began = time.monotonic_ns()
+        subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
+        durations.append(time.monotonic_ns() - began)
+    return percentile_ms(durations, 50)

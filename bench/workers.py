@@ -1,0 +1,66 @@
+"""Each worker under test, and how it is tuned."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from bench.environments import own_python, peers_python, release_python
+
+OURS = "scribe-worker"
+SHARED = "scribe-worker-shared"
+RELEASE = "release"
+PGQUEUER = "pgqueuer"
+TASKIQ = "taskiq"
+CELERY = "celery"
+
+
+@dataclass(frozen=True)
+class Worker:
+    module: str
+    server: Literal["scribe", "valkey", "postgres"]
+    command: str
+    python: Callable[[], Path] = peers_python
+    env: dict[str, str] = field(default_factory=dict)
+
+
+def scribe(
+    module: str = "scribe_tasks", python: Callable[[], Path] = own_python, **env: str
+) -> Worker:
+    return Worker(module, "scribe", f"scribe_worker --app {module}:app", python, env)
+
+
+def shared(slots: int, per_slot: int) -> Worker:
+    return scribe(WORKER_CONCURRENCY=str(slots), PEERS_PER_SLOT=str(per_slot))
+
+
+def pgqueuer(at_once: int) -> Worker:
+    return Worker("pgqueuer_tasks", "postgres", f"pgqueuer_tasks {at_once}")
+
+
+def taskiq(processes: int, each: int) -> Worker:
+    command = (
+        "taskiq worker taskiq_tasks:broker --log-level WARNING --no-parse "
+        f"--workers {processes} --max-async-tasks {each}"
+    )
+    return Worker("taskiq_tasks", "valkey", command)
+
+
+NO_OPS = {
+    SHARED: shared(2, 100),
+    OURS: scribe(),
+    RELEASE: scribe(python=release_python),
+    PGQUEUER: pgqueuer(0),
+    TASKIQ: taskiq(2, 32),
+    CELERY: Worker(
+        "celery_tasks",
+        "valkey",
+        "celery -A celery_tasks worker --pool prefork --concurrency 2 --loglevel WARNING",
+    ),
+}
+
+# By the number of jobs at once.
+WAITING = {
+    200: {SHARED: shared(1, 200), PGQUEUER: pgqueuer(200), TASKIQ: taskiq(1, 200)},
+    2000: {SHARED: shared(2, 1000), PGQUEUER: pgqueuer(2000), TASKIQ: taskiq(2, 1000)},
+}
