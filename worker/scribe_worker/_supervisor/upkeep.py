@@ -3,8 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from scribe_worker._model.registry import Handler
 from scribe_worker._model.wakes import CheckedWake
 from scribe_worker._observe import log
 from scribe_worker._observe.log import Throttled
-from scribe_worker._store.protocol import Recurring
+from scribe_worker._store.protocol import CONFLICT, Recurring
 from scribe_worker._supervisor.outages import SERVER_ERRORS, Outages
 from scribe_worker._supervisor.timing import RETRY_SECONDS
 from scribe_worker.errors import QueryError
@@ -107,20 +107,30 @@ async def expire_history(backend: Backend) -> None:
             await asyncio.sleep(PAGE_SECONDS if after else rest)
 
 
-async def sweep_waits(backend: Backend) -> None:
+async def sweep_waits(backend: Backend, outages: Outages) -> None:
     after = None
     while True:
-        with suppress(*SERVER_ERRORS):  # The dispatcher reports outages.
+        with _unless_conflict(outages):
             after = await backend.store.passes.sweep(after)
         await asyncio.sleep(PAGE_SECONDS if after else SWEEP_SECONDS)
 
 
-async def expire_results(backend: Backend) -> None:
+async def expire_results(backend: Backend, outages: Outages) -> None:
     while True:
         more = False
-        with suppress(*SERVER_ERRORS):
+        with _unless_conflict(outages):
             more = await backend.store.results.expire()
         await asyncio.sleep(PAGE_SECONDS / 10 if more else SWEEP_SECONDS)
+
+
+@contextmanager
+def _unless_conflict(outages: Outages) -> Iterator[None]:
+    """Log a chore's error, and go on. Every replica does the same chores, so some collide."""
+    try:
+        yield
+    except SERVER_ERRORS as error:
+        if error.code != CONFLICT:
+            outages(error)
 
 
 async def write_metrics(backend: Backend, metrics: "Metrics", types: list[str]) -> None:

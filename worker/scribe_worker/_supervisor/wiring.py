@@ -85,8 +85,8 @@ class Parts:
             upkeep.keep_installed(backend, handlers, self.outages),
             upkeep.relay_unhinted(backend),
             upkeep.expire_history(backend),
-            upkeep.expire_results(backend),
-            upkeep.sweep_waits(backend),
+            upkeep.expire_results(backend, self.outages),
+            upkeep.sweep_waits(backend, self.outages),
         ]
         if self.metrics is not None:
             loops.append(upkeep.write_metrics(backend, self.metrics, list(handlers)))

@@ -3,6 +3,13 @@
 -- OLDEST_READER in schema.py must rise.
 
 -- name: 1
+-- Completes the rows of a table that was untyped. An index misses what is written in the
+-- transaction that defines it, so this can't be done in schema.surql.
+UPDATE background_job SET
+    payload = payload ?? {}, attempts = attempts ?? 0,
+    runAt = runAt ?? time::now(), createdAt = createdAt ?? time::now()
+WHERE runAtMicros = NONE RETURN NONE;
+
 DEFINE TABLE OVERWRITE background_job_wait SCHEMALESS PERMISSIONS NONE;
 DEFINE TABLE OVERWRITE background_job_result SCHEMALESS PERMISSIONS NONE;
 DEFINE INDEX OVERWRITE background_job_result_expiry ON background_job_result

@@ -92,7 +92,8 @@ FOR $wait IN $waits {
     LET $current = type::record("background_job", array::slice($wait, 0, 3)).pass.wait;
     IF $current != $wait[3] { @drop_wait };
 };
-FOR $link IN (SELECT id, type, key FROM $links WHERE state = "pending") {
+LET $pending = SELECT id, type, key FROM $links WHERE state = "pending";
+FOR $link IN $pending {
     LET $child = type::record("background_job", [$realm, $link.type, $link.key]).{ runAt, parents };
     IF !(($child.parents ?? []) CONTAINS record::id($link.id)) {
         UPDATE $link.id SET state = "cancelled" RETURN NONE;

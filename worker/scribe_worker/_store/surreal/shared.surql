@@ -40,7 +40,9 @@ SET state = $state, result = $result WHERE state = "pending" RETURN NONE;
 -- name: drop_wait
 -- Removes the links of $wait, which is [realm, type, key, wait], from both their ends.
 LET $range = type::record("background_job_wait", $wait..array::append($wait, ..));
-FOR $link IN (SELECT id, type, key FROM $range WHERE state = "pending") {
+-- FOR takes a variable, since the engine can unwrap a subquery that has one row.
+LET $pending = SELECT id, type, key FROM $range WHERE state = "pending";
+FOR $link IN $pending {
     UPDATE type::record("background_job", [$wait[0], $link.type, $link.key])
     SET parents = array::complement(parents ?? [], [record::id($link.id)]) OR NONE RETURN NONE;
 };
