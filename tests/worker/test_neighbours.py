@@ -1,0 +1,103 @@
+"""A failure is never charged to a job that shared its executor or its replica."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from scribe_worker import App, ConfigError, Wake
+from tests.support.worker import until
+
+APP = "tests.support.policies:app"
+ONE_SLOT = ("--concurrency", "1")
+
+
+@pytest.fixture
+def jobs(scribe):
+    return scribe.jobs
+
+
+def test_a_blocking_handler_cannot_share_a_slot():
+    with pytest.raises(ConfigError, match="per_slot needs an async handler"):
+        App().handler("t", per_slot=2)(lambda job, signal: None)
+
+
+def test_runs_share_a_process_and_are_cancelled_and_drained_each_by_itself(lab, jobs):
+    jobs.wake_many(Wake("shared.gated", str(n)) for n in range(60))
+    jobs.close()
+    worker = lab.start(*ONE_SLOT, app=APP)
+    lab.wait_runs(count=50)
+    jobs.cancel("shared.gated", "7")
+    worker.wait_for("job_stopped", key="7", reason="cancelled")
+    assert len({run["pid"] for run in lab.wait_runs(count=51)}) == 1
+    assert [(run["key"], run["stopped"]) for run in lab.runs(mark="end")] == [("7", True)]
+    worker.signal(signal.SIGTERM)
+    assert worker.wait_for("drain_started")[0]["running"] == 50
+    for n in range(60):
+        lab.open_gate(str(n))
+    assert worker.process.wait(45) == 0
+    assert (len(lab.runs()), jobs.count_jobs()) == (51, 9)
+
+
+@pytest.mark.parametrize("slots", [pytest.param("1", marks=pytest.mark.heavy), "2"])
+def test_a_crash_among_a_hundred_is_charged_to_its_cause_alone(lab, jobs, slots):
+    keys = [str(n) for n in range(99)]
+    jobs.wake_many(Wake("shared.mortal", key) for key in [*keys[:40], "culprit", *keys[40:]])
+    jobs.close()
+    worker = lab.start("--concurrency", slots, app=APP)
+    lab.wait_runs(count=100)
+    lab.open_gate("crowd")
+    worker.wait_for("job_stopped", reason="neighbour")
+    jobs.wake("plain", "other work")
+    worker.wait_for("job_gave_up")
+    until(lambda: jobs.count_jobs() == 1)
+    dead = jobs.get("shared.mortal", "culprit")
+    assert (dead.state, dead.failure.code) == ("dead", "SIGSEGV")
+    assert max(Counter(run["key"] for run in lab.runs()).values()) <= 8
+    assert lab.runs("other work")[0]["at"] < lab.runs("culprit")[-1]["at"]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("culprit", ["slow", "stubborn", "blocker"])
+def test_a_timeout_is_charged_to_its_cause_alone(lab, jobs, culprit):
+    jobs.wake_many(Wake("shared.timed", key) for key in ("a", culprit, "b"))
+    jobs.close()
+    lab.open_gate("crowd")
+    worker = lab.start(*ONE_SLOT, app=APP)
+    worker.wait_for("job_gave_up")
+    until(lambda: jobs.count_jobs() == 1)
+    failure = jobs.get("shared.timed", culprit).failure
+    assert failure.error_class == "JobTimeout"
+    assert (failure.where or "").endswith("in shared_timed") == (culprit != "blocker")
+    if culprit == "slow":  # It was cancelled, and its executor goes on.
+        jobs.wake("plain", "after")
+        assert lab.wait_runs("after")[0]["pid"] == lab.runs(mark="finally")[0]["pid"]
+
+
+def test_shared_jobs_starve_no_other_and_a_worn_executor_is_replaced(lab, jobs):
+    jobs.wake_many(Wake("shared.endless", str(n)) for n in range(30))
+    worker = lab.start(*ONE_SLOT, app=APP, WORKER_EXECUTOR_MAX_JOBS=25)
+    lab.wait_runs(count=10)
+    jobs.wake_many(Wake("blocking", f"ordinary {n}") for n in range(3))
+    until(lambda: jobs.count_jobs() == 30)
+    worker.wait_for("executor_replaced", 2)
+    assert not worker.events("job_stopped")
+
+
+@pytest.mark.heavy
+def test_a_job_that_kills_its_replica_is_found_and_its_neighbour_is_not_charged(lab, jobs):
+    jobs.wake_many([Wake("killer", "k"), Wake("bystander", "innocent")])
+    settings = {"WORKER_LEASE_SECONDS": 2, "WORKER_RENEW_SECONDS": 0.2}
+    worker = None
+
+    def restart_until_both_are_settled():
+        nonlocal worker
+        if worker is None or worker.process.poll() is not None:
+            worker = lab.start(app=APP, WORKER_RETRY_MIN_SECONDS=500, **settings)
+        return jobs.history("killer", "k") and jobs.count_jobs() == 1
+
+    until(restart_until_both_are_settled, 120)
+    killer = jobs.get("killer", "k")
+    assert (killer.state, killer.attempts, killer.failure.code) == ("retrying", 1, "replica_lost")
+    assert len(lab.runs("k")) == 3
+    assert jobs.history("bystander", "innocent") == []
