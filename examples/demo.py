@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from scribe_worker import PublicError, connect_blocking
+from scribe_worker import PublicError, Wake, connect_blocking
 from scribe_worker._local.servers import LocalServers
 
 T = TypeVar("T")
@@ -53,6 +53,7 @@ class Demo:
         self.log = folder / "worker.log"
         self.environment = {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "PYTHONPATH": str(Path(__file__).resolve().parents[1]),
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": "1",
             "SCRIBE_STORAGE_ENDPOINT": f"file://{folder}/repositories",
@@ -99,11 +100,15 @@ class Demo:
         self.git("commit", "-q", "--allow-empty", "-m", "Start")
 
     @contextmanager
-    def worker(self) -> Iterator["subprocess.Popen[bytes]"]:
+    def worker(self, *options: str) -> Iterator["subprocess.Popen[bytes]"]:
         environment = self.environment | {"PATH": f"{self.folder}/bin:{self.environment['PATH']}"}
         with self.log.open("wb") as log:
             process = subprocess.Popen(
-                ["scribe-worker"], cwd=self.folder, env=environment, stdout=log, stderr=log
+                ["scribe-worker", *options],
+                cwd=self.folder,
+                env=environment,
+                stdout=log,
+                stderr=log,
             )
         try:
             self.logged("worker_started")
@@ -193,6 +198,25 @@ def story(demo: Demo, worker: "subprocess.Popen[bytes]") -> None:
     say("It finished its work and exited with code 0.")
 
 
+def own_jobs(demo: Demo) -> None:
+    heading("7. Jobs of your own: one tenant wakes 2,000, and then another wakes one.")
+    demo.jobs.wake_many(Wake("mail.send", f"flood/{n}", group="flood") for n in range(2000))
+    demo.jobs.wake("mail.send", "small/1", group="small")
+    with demo.worker("--app", "examples.demo_jobs:app"):
+        demo.jobs.result("mail.send", "small/1", timeout=PATIENCE)
+        left = demo.jobs.count_jobs(type="mail.send")
+        if left < 1000:
+            raise Failed("the small tenant waited behind the flood")
+        say(f"Tenants take turns: the small one's mail is sent, with {left} of the flood to go.")
+
+        heading("8. Fan out: one job waits for 50 others, and adds up their results.")
+        demo.jobs.wake("squares.sum", "50")
+        total = demo.jobs.result("squares.sum", "50", timeout=PATIENCE)
+        if total != sum(n * n for n in range(1, 51)):
+            raise Failed(f"the sum came to {total}")
+        say(f"The squares of 1 to 50 add up to {total}.")
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("demo: stopped"))
     if not (git := shutil.which("git")):
@@ -208,7 +232,8 @@ def main() -> None:
             with demo.servers.running(), demo.worker() as worker, demo.jobs:
                 say(f"Everything is in {folder}, which is removed at the end.")
                 story(demo, worker)
-    except (Failed, PublicError) as error:
+                own_jobs(demo)
+    except (Failed, PublicError, TimeoutError) as error:
         sys.exit(f"demo: {error}")
     except KeyboardInterrupt:
         sys.exit("demo: stopped")
