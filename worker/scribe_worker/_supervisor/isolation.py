@@ -42,6 +42,9 @@ class Isolation:
     async def run_forever(self, slots: Slots) -> None:
         while True:
             await self._any.wait()
+            if not slots.closed and not await self._reserve_next_start():
+                await asyncio.sleep(START_RETRY_SECONDS)
+                continue
             alone = not self._cohorts
             slot = await slots.borrow(whole_replica=alone)
             if slot is None:
@@ -54,12 +57,26 @@ class Isolation:
                 await self._run(slots, slot, self._cohorts.popleft(), alone=False)
             # Keeping the slot spares the others a pause each time that one has to be found.
             while self._cohorts and not alone and len(slots.all) > 1 and not slots.closed:
+                if not await self._reserve_next_start():
+                    break
                 await self._run(slots, slot, self._cohorts.popleft(), alone=False)
             slots.take_back(slot)
             if not self._cohorts and not self._loners:
                 self._any.clear()
             elif len(slots.all) == 1:  # Other work gets its turn.
                 await asyncio.sleep(min(time.monotonic() - began, LONGEST_TURN_SECONDS))
+
+    async def _reserve_next_start(self) -> bool:
+        """Suspects that a limit holds back go to the end of their line, and take no slot."""
+        line = self._cohorts or self._loners
+        lease = (self._cohorts[0] if self._cohorts else self._loners)[0].lease
+        try:
+            [granted] = await lease.keeper.reserve_starts([lease])
+        except SERVER_ERRORS:
+            return True  # Their turn meets the outage too, and gives them back.
+        if not granted:
+            line.rotate(-1)
+        return granted
 
     async def _run(self, slots: Slots, slot: Slot, suspects: list[Claim], alone: bool) -> None:
         await slots.until(lambda: slots.closed or slot.is_idle)
