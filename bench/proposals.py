@@ -20,7 +20,7 @@ from pathlib import Path
 import click
 
 from scribe_handlers.api import Admin, NewProposal
-from scribe_handlers.proposals.model import JOB_TYPE
+from scribe_handlers.proposals.model import TRACK
 from scribe_worker import Client, connect
 from scribe_worker._local.servers import LocalServers
 
@@ -109,9 +109,9 @@ def worker(folder: Path) -> Iterator[None]:
 async def timed_pass(jobs: Client) -> float:
     """From a wake until the job has scheduled its next pass."""
     began = time.perf_counter()
-    await jobs.wake(JOB_TYPE, REPO)
+    await jobs.wake(TRACK, REPO)
     while time.perf_counter() - began < PATIENCE:
-        job = await jobs.get(JOB_TYPE, REPO)
+        job = await jobs.get(TRACK, REPO)
         if job is None or job.attempts:
             raise click.ClickException(f"The job failed or retired: {job}")
         if job.run_at > datetime.now(UTC) + timedelta(minutes=30):

@@ -3,10 +3,11 @@
 from scribe_handlers.access import checks, remedies
 from scribe_handlers.assets import derive, follow, index
 from scribe_handlers.assets.settings import check_settings
-from scribe_handlers.assets.state import DERIVE, INDEX, Assets
+from scribe_handlers.assets.state import DERIVE, INDEX
 from scribe_handlers.maintenance import leftovers, purge, rename
-from scribe_handlers.maintenance.model import LEFTOVERS, PURGE, RENAME, Purge, Rename, Report
+from scribe_handlers.maintenance.model import LEFTOVERS, PURGE, RENAME
 from scribe_handlers.proposals.job import track_repository
+from scribe_handlers.proposals.model import TRACK
 from scribe_handlers.proposals.startup import ensure_jobs
 from scribe_handlers.settings import git_timeout, proposal_interval
 from scribe_handlers.wiring import clean_mirrors
@@ -23,14 +24,14 @@ app.remedy("worker_credential_unreadable")(remedies.unreadable_credential)
 app.check(git_timeout)
 app.startup(clean_mirrors)
 
-app.handler("proposal.repository")(track_repository)
+app.handler(TRACK)(track_repository)
 app.check(proposal_interval)
 app.startup(ensure_jobs)
 
-app.handler(INDEX, payload=Assets, timeout=follow.TIMEOUT)(index.index_assets)
-app.handler(DERIVE, payload=Assets, timeout=follow.TIMEOUT)(derive.derive_assets)
+app.handler(INDEX, timeout=follow.TIMEOUT)(index.index_assets)
+app.handler(DERIVE, timeout=follow.TIMEOUT)(derive.derive_assets)
 app.check(check_settings)
 
-app.handler(LEFTOVERS, payload=Report, timeout=leftovers.TIMEOUT)(leftovers.find_leftovers)
-app.handler(PURGE, payload=Purge, timeout=purge.TIMEOUT)(purge.purge_repository)
-app.handler(RENAME, payload=Rename, timeout=rename.TIMEOUT)(rename.rename_repository)
+app.handler(LEFTOVERS, timeout=leftovers.TIMEOUT)(leftovers.find_leftovers)
+app.handler(PURGE, timeout=purge.TIMEOUT)(purge.purge_repository)
+app.handler(RENAME, timeout=rename.TIMEOUT)(rename.rename_repository)

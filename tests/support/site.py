@@ -9,11 +9,9 @@ from contextlib import asynccontextmanager
 
 from PIL import Image
 
-from scribe_handlers import app
-from scribe_handlers.database import shared_client
 from scribe_handlers.storage import configured_storage
-from scribe_worker import Next
-from scribe_worker.testing import run_handler_async
+from scribe_worker import Next, connect
+from tests.handlers.runner import Runner
 from tests.support import opensearch
 from tests.support.git import Repo
 
@@ -25,7 +23,8 @@ def picture(colour="red", size=(40, 20), format="PNG", mode="RGB", **options):
 
 
 class Site:
-    def __init__(self, folder, monkeypatch):
+    def __init__(self, folder, monkeypatch, jobs):
+        self.runner = Runner(jobs, monkeypatch)
         self.root, self.thumbnail_dir = folder / "repositories", folder / "thumbnails"
         self.root.mkdir()
         self.set = monkeypatch.setenv
@@ -58,7 +57,7 @@ class Site:
         return {p.stem: p for p in (self.thumbnail_dir / self.realm / repo).glob("*/*")}
 
     async def run(self, type, key, payload, **options):
-        return await run_handler_async(app, type, key, payload=payload, realm=self.realm, **options)
+        return await self.runner.run(type, key, payload=payload, **options)
 
     async def follow(self, type, repo):
         """Run an asset job until it would wait, and return what it counted."""
@@ -75,7 +74,7 @@ class Site:
 @asynccontextmanager
 async def open_site(folder, monkeypatch):
     try:
-        yield Site(folder, monkeypatch)
+        async with connect() as jobs:
+            yield Site(folder, monkeypatch, jobs)
     finally:
-        await shared_client().close()
         await configured_storage().close()

@@ -48,7 +48,7 @@ class Admin:
         check_repository(repo)
         store = ProposalStore(self.jobs)
         candidates = [store.wake(tracked) for tracked in await store.tracked_in(repo)]
-        candidates += [assets.wake(type, repo) for type in assets.QUEUES]
+        candidates += [assets.wake(type, repo) for type in assets.TYPES]
         wakes = []
         types = []
         for wake in candidates:
@@ -88,13 +88,13 @@ class Admin:
         return await start(self.jobs, RENAME, old, Rename(old, new, force, renumber))
 
     def last_scan(self) -> Operation[Report]:
-        return Operation(self.jobs, LEFTOVERS, SCAN_KEY, Report)
+        return Operation(self.jobs, LEFTOVERS, SCAN_KEY)
 
     def last_purge(self, repo: str) -> Operation[Purge]:
-        return Operation(self.jobs, PURGE, check_repository(repo), Purge)
+        return Operation(self.jobs, PURGE, check_repository(repo))
 
     def last_rename(self, old: str) -> Operation[Rename]:
-        return Operation(self.jobs, RENAME, check_repository(old), Rename)
+        return Operation(self.jobs, RENAME, check_repository(old))
 
     async def close(self) -> None:
         if self._opened is not None:

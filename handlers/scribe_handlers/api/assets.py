@@ -68,7 +68,7 @@ class Assets:
         if StorageSettings.from_env().endpoint:
             await self._storage().read_refs(repo)
         await state.enable(self._jobs, repo, types, rebuild=rebuild)
-        return types
+        return [type.name for type in types]
 
     async def status(self, repo: str) -> AssetStatus:
         check_repository(repo)
@@ -105,9 +105,9 @@ class Assets:
         path = Thumbnails(self._jobs.realm).path(repo, oid)
         return path if path.exists() else None
 
-    async def _job_status(self, repo: str, type: str) -> AssetJobStatus:
+    async def _job_status(self, repo: str, type: state.AssetType) -> AssetJobStatus:
         job = await self._jobs.get(type, repo)
-        progress = await state.checkpoint(self._jobs, repo, type).load()
+        progress = await state.load(self._jobs, repo, type.name)
         return AssetJobStatus(
             state=_state(job, progress),
             commit=progress.commit if progress else None,

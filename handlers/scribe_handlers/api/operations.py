@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from scribe_handlers.maintenance.model import Purge, Rename, Report
-from scribe_worker import Client, JobRecord, PublicError
+from scribe_worker import Client, JobRecord, JobType, PublicError
 
 R = TypeVar("R", Report, Purge, Rename)
 
@@ -22,18 +22,17 @@ class Operation(Generic[R]):
     """A scan, a purge or a rename. A worker does it, whether or not anyone waits."""
 
     def __init__(
-        self, jobs: Client, name: str, key: str, report: type[R], old_failures: int = 0
+        self, jobs: Client, type: JobType[R, None], key: str, old_failures: int = 0
     ) -> None:
         self._jobs = jobs
-        self._type = name
+        self._type: JobType[R, None] = type
         self._key = key
-        self._report: type[R] = report
         self._old_failures = old_failures
 
     async def read(self) -> R:
         """The report so far. Its `finished_at` is set once it is complete."""
         job = await self._job()
-        return msgspec.convert(job.payload, self._report)
+        return self._report_of(job)
 
     async def follow(self) -> AsyncIterator[R]:
         """The report each time that it changes. The last one is complete."""
@@ -42,7 +41,7 @@ class Operation(Generic[R]):
             job = await self._job()
             if job.payload != shown:
                 shown = job.payload
-                yield msgspec.convert(job.payload, self._report)
+                yield self._report_of(job)
             if job.parked:
                 return
             await asyncio.sleep(_POLL_SECONDS)
@@ -52,6 +51,10 @@ class Operation(Generic[R]):
         async for report in self.follow():
             last = report
         return last
+
+    def _report_of(self, job: JobRecord) -> R:
+        report: R = msgspec.convert(job.payload, self._type.payload)
+        return report
 
     async def _job(self) -> JobRecord:
         job = await self._jobs.get(self._type, self._key)
@@ -67,10 +70,10 @@ class Operation(Generic[R]):
         return job
 
 
-async def start(jobs: Client, name: str, key: str, payload: R) -> Operation[R]:
-    earlier = await jobs.get(name, key)
-    await jobs.wake(name, key, payload=payload)
-    return Operation(jobs, name, key, type(payload), earlier.attempts if earlier else 0)
+async def start(jobs: Client, type: JobType[R, None], key: str, payload: R) -> Operation[R]:
+    earlier = await jobs.get(type, key)
+    await jobs.wake(type, key, payload=payload)
+    return Operation(jobs, type, key, earlier.attempts if earlier else 0)
 
 
 def failure_of(job: JobRecord) -> str:

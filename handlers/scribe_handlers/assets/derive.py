@@ -12,7 +12,6 @@ from scribe_handlers.assets.follow import follow
 from scribe_handlers.assets.settings import Limits
 from scribe_handlers.assets.state import Assets, Skip
 from scribe_handlers.assets.thumbnails import Thumbnails
-from scribe_handlers.database import shared_client
 from scribe_handlers.storage import LocalRepository
 from scribe_worker import Job, Next, Signal
 
@@ -48,7 +47,7 @@ class _Deriver:
 
     async def apply(self, local: LocalRepository, batch: Sequence[Change], stamp: int) -> None:
         new = {change.oid: change for change in batch if not self._has_thumbnail(change)}
-        skipped = await state.remembered(shared_client(), self._repo, new)
+        skipped = await state.remembered(self._job.client, self._repo, new)
         images = [change for change in new.values() if change.oid not in skipped]
         known = await sizes(local, self._repo, images)
         for image in images:
@@ -68,7 +67,7 @@ class _Deriver:
 
     async def _skip(self, image: Change, refusal: NoThumbnail) -> None:
         skip = Skip(image.oid, image.path, refusal.reason)
-        await state.remember(shared_client(), self._repo, skip)
+        await state.remember(self._job.client, self._repo, skip)
         logger.warning("asset_skipped", oid=image.oid, reason=refusal.reason)
         if refusal.crashed:
             self._job.count(crashed=1)

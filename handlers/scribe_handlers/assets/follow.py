@@ -9,9 +9,7 @@ from typing import Protocol
 
 from scribe_handlers.assets import settings, state
 from scribe_handlers.assets.changes import Change, difference
-from scribe_handlers.assets.state import Assets, Pass, Progress
-from scribe_handlers.checkpoint import Checkpoint
-from scribe_handlers.database import shared_client
+from scribe_handlers.assets.state import Assets, Pass, Progress, Recorder
 from scribe_handlers.storage import LocalRepository, MissingObjects
 from scribe_handlers.wiring import configured_storage
 from scribe_worker import InvalidJob, Job, Next, Signal
@@ -56,19 +54,18 @@ async def follow(
         raise InvalidJob("An asset job's key must be its repo: use scribe-admin assets enable")
     refs = await configured_storage().read_refs(repo)
     head = refs.heads[refs.default_branch] if refs.default_branch else None
-    jobs = shared_client()
-    await state.install(jobs)
-    checkpoint = state.checkpoint(jobs, repo, job.type)
-    stored = await checkpoint.load()
+    await state.install(job.client)
+    stored = await state.load(job.client, repo, job.type)
+    recorder = Recorder(job, stored)
     async with opener() as destination:
         now = round(job.now.timestamp() * 1e6)
         progress = plan(stored, await destination.identity(), head, now)
         if progress is not stored or progress.incarnation != refs.incarnation:
             progress.incarnation = refs.incarnation
             # Before any write: a pass that was begun and forgotten would leave strays behind.
-            await checkpoint.save(progress)
+            await recorder.save(progress)
         try:
-            await _advance(repo, progress, checkpoint, destination, signal)
+            await _advance(repo, progress, recorder, destination, signal)
         except MissingObjects:
             failed = progress.current
             if failed and failed.base is None and failed.target == head:
@@ -76,16 +73,18 @@ async def follow(
             # A force push was pruned, or the repository was replaced: there is no difference.
             progress.stamp = max(now, progress.stamp + 1)
             progress.current = Pass(None, head)
-            await checkpoint.save(progress)
-    if progress.current or progress.commit != head:
+            await recorder.save(progress)
+    if progress.current:
         return Next(delay=0)
-    return Next(delay=settings.check_interval() * random.uniform(1, 1.1))
+    if progress.commit != head:
+        return Next(delay=0, new_pass=True)
+    return Next(delay=settings.check_interval() * random.uniform(1, 1.1), new_pass=True)
 
 
 async def _advance(
     repo: str,
     progress: Progress,
-    checkpoint: Checkpoint[Progress],
+    recorder: Recorder,
     destination: Destination,
     signal: Signal,
 ) -> None:
@@ -110,7 +109,7 @@ async def _advance(
                     await destination.apply(local, list(batch.values()), progress.stamp)
                 full = len(batch) == destination.batch_size
                 current.position = max(batch) if full else current.total
-                await checkpoint.save(progress)
+                await recorder.save(progress)
                 if current.position == current.total or time.monotonic() > deadline:
                     break
         if current.position != current.total:
@@ -119,4 +118,4 @@ async def _advance(
     if await destination.finish(progress.stamp, whole=current.base is None):
         progress.commit = current.target
         progress.current = None
-        await checkpoint.save(progress)
+        await recorder.save(progress)

@@ -4,39 +4,27 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from scribe_handlers.checkpoint import Checkpoint
-from scribe_worker import Client, Wake
-
-INDEX = "assets.index"
-DERIVE = "assets.derive"
-QUEUES = {INDEX: "assets-index", DERIVE: "assets-derive"}
+from scribe_worker import Client, Job, JobType, Wake
+from scribe_worker._kit.surql import statements
 
 _MIGRATIONS = [
     """DEFINE TABLE asset_state SCHEMALESS PERMISSIONS NONE;
     DEFINE TABLE asset_skip SCHEMALESS PERMISSIONS NONE;"""
 ]
-_SKIPS = 'type::record("asset_skip", $prefix..array::append($prefix, ..))'
-_MOVE_SKIPS = f"""LET $rows = SELECT * FROM {_SKIPS} LIMIT $limit;
-FOR $row IN $rows {{
-    UPSERT type::record("asset_skip", array::append($new, $row.oid))
-    CONTENT object::remove($row, "id") RETURN NONE;
-    DELETE $row.id;
-}};
-count($rows)"""
-_FORGET = """DELETE $types.map(
-    |$type| type::record("asset_state", array::append($prefix, $type.name))
-);"""
-# A row keeps the queue of the wake that created it, and `jobs wake` may have named another.
-_REQUEUE = """FOR $type IN $types {
-    UPDATE type::record("background_job", [$prefix[0], $type.name, $prefix[1]])
-    SET queue = $type.queue WHERE queue != $type.queue RETURN NONE;
-};"""
+_SQL = statements(__package__, "queries.surql")
 
 
 class Assets(msgspec.Struct):
     """The payload of both jobs. Their key is the repository's name too."""
 
     repo: str
+
+
+AssetType = JobType[Assets, None]
+
+INDEX: AssetType = JobType("assets.index", payload=Assets, queue="assets-index")
+DERIVE: AssetType = JobType("assets.derive", payload=Assets, queue="assets-derive")
+TYPES = (INDEX, DERIVE)
 
 
 class Pass(msgspec.Struct):
@@ -49,6 +37,8 @@ class Pass(msgspec.Struct):
 
 
 class Progress(msgspec.Struct):
+    """How far a job has got. It is a row, since it outlasts passes, and a cancelled job too."""
+
     destination: str
     """Identifies the index or folder that was written to, so that a new one is filled afresh."""
     stamp: int
@@ -72,70 +62,86 @@ async def install(jobs: Client) -> None:
     await jobs.migrate("scribe-assets", _MIGRATIONS)
 
 
-def checkpoint(jobs: Client, repo: str, type: str) -> Checkpoint[Progress]:
-    return Checkpoint(jobs, "asset_state", [repo, type], Progress)
+async def load(jobs: Client, repo: str, type: str) -> Progress | None:
+    [found] = await jobs.transaction(_SQL["load"], {"id": [jobs.realm, repo, type]})
+    rows = msgspec.json.decode(found, type=list[Progress])
+    return rows[0] if rows else None
 
 
-def wake(type: str, repo: str) -> Wake:
-    return Wake(type, repo, Assets(repo), queue=QUEUES[type])
+class Recorder:
+    """Stores one run's progress, under the fence of the job's pass."""
+
+    def __init__(self, job: Job[Assets], stored: Progress | None) -> None:
+        self._job = job
+        self._stamp = stored.stamp if stored else 0
+
+    async def save(self, progress: Progress) -> None:
+        variables = {
+            "id": [self._job.realm, self._job.key, self._job.type],
+            "state": msgspec.json.encode(progress).decode(),
+            "stamp": self._stamp,
+        }
+        await self._job.save(progress.stamp, _SQL["save"], variables)
+        self._stamp = progress.stamp
 
 
-async def enable(jobs: Client, repo: str, types: Sequence[str], *, rebuild: bool = False) -> None:
+def wake(type: AssetType, repo: str) -> Wake:
+    return Wake(type, repo, Assets(repo))
+
+
+async def enable(
+    jobs: Client, repo: str, types: Sequence[AssetType], *, rebuild: bool = False
+) -> None:
     """Wake a repository's jobs. A rebuild first forgets their progress and what they skipped."""
-    await install(jobs)
-    sql = _REQUEUE
+    for type in types:
+        job = await jobs.get(type, repo)
+        # A row keeps the queue of the wake that created it, which may have named another.
+        if job and job.queue != type.queue:
+            await jobs.cancel(type, repo)
     if rebuild:
-        sql += _FORGET
-    if rebuild and DERIVE in types:
-        sql += f"DELETE {_SKIPS};"
-    await _wake_with(jobs, repo, types, sql)
+        await start_over(jobs, repo, types, forget_skips=DERIVE in types)
+    else:
+        await jobs.wake_many(wake(type, repo) for type in types)
 
 
-async def start_over(jobs: Client, repo: str, types: Sequence[str]) -> None:
-    """Have these jobs go over every file again, remembering what they skipped."""
-    await _wake_with(jobs, repo, types, _FORGET)
-
-
-async def _wake_with(jobs: Client, repo: str, types: Sequence[str], sql: str) -> None:
-    variables = {
-        "prefix": [jobs.realm, repo],
-        "types": [{"name": type, "queue": QUEUES[type]} for type in types],
-    }
+async def start_over(
+    jobs: Client, repo: str, types: Sequence[AssetType], *, forget_skips: bool = False
+) -> None:
+    """Have these jobs go over every file again."""
+    await install(jobs)
+    sql = _SQL["forget_progress"]
+    if forget_skips:
+        sql += _SQL["forget_skips"]
+    variables = {"prefix": [jobs.realm, repo], "types": [type.name for type in types]}
     await jobs.transaction(sql, variables, wakes=[wake(type, repo) for type in types])
 
 
 async def incarnations(jobs: Client, repo: str) -> set[str]:
     """The markers that the repository had when each job last read it."""
     await install(jobs)
-    stored = [await checkpoint(jobs, repo, type).load() for type in QUEUES]
+    stored = [await load(jobs, repo, type.name) for type in TYPES]
     return {progress.incarnation for progress in stored if progress and progress.incarnation}
 
 
-async def move_skips(jobs: Client, repo: str, new_name: str, limit: int) -> int:
-    variables = {"prefix": [jobs.realm, repo], "new": [jobs.realm, new_name], "limit": limit}
-    *_, moved = await jobs.transaction(_MOVE_SKIPS, variables)
-    return int(moved)
-
-
 async def remember(jobs: Client, repo: str, skip: Skip) -> None:
-    await jobs.transaction(
-        'UPSERT type::record("asset_skip", $id) CONTENT $skip RETURN NONE',
-        {"id": [jobs.realm, repo, skip.oid], "skip": msgspec.to_builtins(skip)},
-    )
+    variables = {"id": [jobs.realm, repo, skip.oid], "skip": msgspec.to_builtins(skip)}
+    await jobs.transaction(_SQL["remember"], variables)
 
 
 async def remembered(jobs: Client, repo: str, oids: Iterable[str]) -> set[str]:
-    [found] = await jobs.transaction(
-        'SELECT VALUE oid FROM $ids.map(|$id| type::record("asset_skip", $id)) WHERE oid != NONE',
-        {"ids": [[jobs.realm, repo, oid] for oid in oids]},
-    )
+    ids = [[jobs.realm, repo, oid] for oid in oids]
+    [found] = await jobs.transaction(_SQL["remembered"], {"ids": ids})
     return set(found)
 
 
 async def skipped(jobs: Client, repo: str, limit: int) -> tuple[int, list[Skip]]:
     """How many there are, and up to `limit` of them."""
-    count, rows = await jobs.transaction(
-        f"count(SELECT VALUE 1 FROM {_SKIPS}); SELECT oid, path, reason FROM {_SKIPS} LIMIT $limit",
-        {"prefix": [jobs.realm, repo], "limit": limit},
-    )
+    variables = {"prefix": [jobs.realm, repo], "limit": limit}
+    count, rows = await jobs.transaction(_SQL["skipped"], variables)
     return count, msgspec.convert(rows, list[Skip])
+
+
+async def move_skips(jobs: Client, repo: str, new_name: str, limit: int) -> int:
+    variables = {"prefix": [jobs.realm, repo], "new": [jobs.realm, new_name], "limit": limit}
+    *_, moved = await jobs.transaction(_SQL["move_skips"], variables)
+    return int(moved)

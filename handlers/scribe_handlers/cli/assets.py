@@ -24,9 +24,10 @@ def assets() -> None:
 @click.option("--rebuild", is_flag=True, help="Go over every file again, skipped ones too.")
 def enable(repo: str, only: Literal["index", "derive"] | None, rebuild: bool) -> None:
     """Follow a repository's default branch from now on. Run it again to check at once."""
-    types = with_admin(lambda admin: admin.assets.enable(repo, only=only, rebuild=rebuild))
-    for type in types:
-        say(f"Woke {type} for {repo}; it runs on scribe-worker --queue {state.QUEUES[type]}.")
+    woken = with_admin(lambda admin: admin.assets.enable(repo, only=only, rebuild=rebuild))
+    for type in state.TYPES:
+        if type.name in woken:
+            say(f"Woke {type} for {repo}; it runs on scribe-worker --queue {type.queue}.")
 
 
 @assets.command()
@@ -51,15 +52,15 @@ def status(repo: str, as_json: bool) -> None:
     print_table(("PATH", "REASON", "OBJECT"), rows)
 
 
-def _summary(job: AssetJobStatus, type: str, repo: str) -> str:
+def _summary(job: AssetJobStatus, type: state.AssetType, repo: str) -> str:
     match job.state:
         case "disabled":
             return f"not enabled; run scribe-admin assets enable {shlex.quote(repo)}"
         case "failing":
-            show = shlex.join(["scribe-worker", "jobs", "show", type, repo])
+            show = shlex.join(["scribe-worker", "jobs", "show", type.name, repo])
             return f"failing: {job.error}. See {show}"
         case "waiting":
-            return f"waiting for scribe-worker --queue {state.QUEUES[type]}"
+            return f"waiting for scribe-worker --queue {type.queue}"
         case "working" if job.current and job.current.total:
             return f"working: {job.current.position} of {job.current.total} changes"
         case "working":

@@ -10,8 +10,8 @@ from scribe_handlers.api import Admin, FeedEvent, NoSuchProposal
 from scribe_handlers.cli.session import with_admin
 from scribe_handlers.proposals.model import (
     ACTIVE,
-    JOB_TYPE,
     MAX_NUMBER,
+    TRACK,
     Action,
     Proposal,
     State,
@@ -199,7 +199,7 @@ async def _warn(jobs: Client, shown: Sequence[Proposal]) -> None:
     """Say so if comparisons that look current are not being kept fresh."""
     active = {proposal.tracked: proposal.number for proposal in shown if proposal.state in ACTIVE}
     for tracked, number in active.items():
-        job = await jobs.get(JOB_TYPE, tracked.key)
+        job = await jobs.get(TRACK, tracked.key)
         if job is None:
             warning = (
                 f"No job tracks #{number} or others of its incarnation. "

@@ -10,8 +10,6 @@ from typing import Literal
 
 import msgspec
 
-from scribe_handlers.checkpoint import Checkpoint
-from scribe_handlers.database import shared_client
 from scribe_handlers.maintenance import schema
 from scribe_handlers.maintenance.markers import after_search, read_markers, stored_markers
 from scribe_handlers.maintenance.model import Leftover, Report
@@ -39,25 +37,24 @@ class _Position(msgspec.Struct):
 
 
 async def find_leftovers(job: Job[Report], signal: Signal) -> Next[Report] | Park[Report]:
-    jobs = shared_client()
+    jobs = job.client
     configured_storage()  # Without it nothing could be concluded, so fail before any counting.
     await schema.install(jobs)
-    checkpoint = Checkpoint(jobs, schema.PROGRESS, [job.type, job.key], _Position)
-    position = await checkpoint.load()
-    if position is None or position.report.request != job.payload.request:
+    position = await schema.load(job, _Position)
+    if position is None:
         position = _Position(Report(job.payload.request, started_at=job.now))
+    elif position.report.request != job.payload.request:
+        return Next(delay=0, new_pass=True)
     report = position.report
     began = time.monotonic()
     async with open_stores(jobs) as (stores, skipped):
         if report.state in ("requested", "counting"):
             report.skipped = skipped
-        scan = _Scan(job, signal, checkpoint, position, stores)
+        scan = _Scan(job, signal, position, stores)
         for _ in range(STEPS_PER_RUN):
             signal.check()
             await scan.step()
             if report.state == "done":
-                # If this outcome is discarded, the next run finds no position and scans again.
-                await checkpoint.clear()
                 report.finished_at = job.now + timedelta(seconds=time.monotonic() - began)
                 return Park(payload=report)
             if scan.is_late():
@@ -70,13 +67,12 @@ class _Scan:
         self,
         job: Job[Report],
         signal: Signal,
-        checkpoint: Checkpoint[_Position],
         position: _Position,
         stores: dict[str, Store],
     ) -> None:
-        self._jobs = shared_client()
+        self._job = job
+        self._jobs = job.client
         self._signal = signal
-        self._checkpoint = checkpoint
         self._position = position
         self._report = position.report
         self._stores = stores
@@ -191,6 +187,6 @@ class _Scan:
 
     async def _save(self, edit: Edit | None = None) -> None:
         if edit is None:
-            await self._checkpoint.save(self._position)
+            await self._job.save(self._position)
         else:
-            await self._checkpoint.save(self._position, edit.sql, edit.variables)
+            await self._job.save(self._position, edit.sql, edit.variables)

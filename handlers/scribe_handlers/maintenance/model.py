@@ -5,9 +5,8 @@ from typing import Literal
 
 import msgspec
 
-LEFTOVERS = "maintenance.leftovers"
-PURGE = "maintenance.purge"
-RENAME = "maintenance.rename"
+from scribe_worker import JobType
+
 SCAN_KEY = "realm"
 
 # A payload may be 64 KiB. These leave room for the fields of fixed size.
@@ -100,6 +99,12 @@ class Rename(msgspec.Struct, rename="camel"):
     renumbered: list[tuple[int, int]] = []
     """The old and the new number of each proposal whose own was taken."""
     finished_at: datetime | None = None
+
+
+# Like proposals, these run on whichever WORKER_QUEUE a deployment gives its ordinary workers.
+LEFTOVERS: JobType[Report, None] = JobType("maintenance.leftovers", payload=Report)
+PURGE: JobType[Purge, None] = JobType("maintenance.purge", payload=Purge)
+RENAME: JobType[Rename, None] = JobType("maintenance.rename", payload=Rename)
 
 
 def _size(value: object) -> int:

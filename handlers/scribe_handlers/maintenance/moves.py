@@ -4,7 +4,7 @@ Every step takes what is still under the old name, so repeating one does no harm
 """
 
 import hashlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,38 +15,15 @@ from scribe_handlers.assets.documents import open_documents
 from scribe_handlers.assets.thumbnails import Thumbnails
 from scribe_handlers.maintenance import stores
 from scribe_handlers.maintenance.model import RENUMBERED_KEPT, Rename
-from scribe_handlers.maintenance.registry import STORES
-from scribe_handlers.proposals.model import JOB_TYPE as PROPOSAL_JOB
+from scribe_handlers.maintenance.registry import BUILT_IN, STORES
+from scribe_handlers.proposals.model import TRACK
 from scribe_handlers.proposals.store import ProposalStore
-from scribe_worker import Client
+from scribe_worker import Client, Event, ResultRecord
+from scribe_worker._kit.surql import statements
 
 PROPOSALS_PER_BATCH = 50  # Each takes its snapshots and its feed along.
 
-_BUILT_IN = (PROPOSAL_JOB, *assets.QUEUES)
-_MOVE_JOBS = """
-DELETE $built_in.map(|$id| type::record("background_job", $id));
-FOR $id IN $others {
-    UPDATE type::record("background_job", $id)
-    SET payload.repo = $new, generation = <string> rand::uuid()
-    WHERE payload.repo = $old RETURN NONE;
-    UPDATE type::record("background_job_event", $id..array::append($id, ..))
-    SET digests = array::append(array::complement(digests, [$old_digest]), $new_digest)
-    WHERE digests CONTAINS $old_digest RETURN NONE;
-};"""
-_MOVE_HISTORY = """
-LET $events = SELECT * FROM type::record("background_job_event", $first..$end) LIMIT $limit;
-FOR $event IN $events {
-    LET $id = record::id($event.id);
-    LET $key = $new + string::slice($event.key, string::len($old));
-    LET $new_id = array::concat([$id[0], $id[1], $key], array::slice($id, 3));
-    CREATE type::record("background_job_event", $new_id)
-    CONTENT object::extend(object::remove($event, "id"), {
-        key: $key,
-        digests: array::append(array::complement($event.digests ?? [], [$old_digest]), $new_digest)
-    }) RETURN NONE;
-    DELETE $event.id;
-};
-count($events)"""
+_SQL = statements(__package__, "moves.surql")
 
 
 class Moved(NamedTuple):
@@ -61,26 +38,27 @@ Step = Callable[[Client, Rename, str | None], Awaitable[Moved]]
 async def _jobs(jobs: Client, rename: Rename, cursor: str | None) -> Moved:
     """A built-in job's key holds the name. Any other keeps its key, whose meaning is unknown."""
     page = await jobs.list_jobs({"repo": rename.target}, after=cursor, limit=stores.BATCH)
-    built_in = []
+    enabled = {job.type for job in page.items}
+    # The proposals' job is woken once they have all arrived.
+    await jobs.wake_many(
+        assets.wake(type, rename.to) for type in assets.TYPES if type.name in enabled
+    )
     others = []
     for job in page.items:
-        if job.type in _BUILT_IN:
-            built_in.append([jobs.realm, job.type, job.key])
+        if job.type in BUILT_IN:
+            await jobs.cancel(job.type, job.key)
         else:
             others.append([jobs.realm, job.type, job.key])
-    # The proposals' job is woken once they have all arrived.
-    wakes = [assets.wake(job.type, rename.to) for job in page.items if job.type in assets.QUEUES]
-    if page.items:
-        variables = {"built_in": built_in, "others": others, **_names(rename)}
-        await jobs.transaction(_MOVE_JOBS, variables, wakes=wakes)
+    if others:
+        await jobs.transaction(_SQL["payloads"], {"ids": others, **_names(rename)})
     return Moved(len(page.items), page.after)
 
 
 async def _history(jobs: Client, rename: Rename, cursor: str | None) -> Moved:
     old = rename.target
     # The keys that equal the name, and then those that go on with a slash, which "0" follows.
-    ranges = [(type, old, f"{old}\x01") for type in _BUILT_IN]
-    ranges.append((PROPOSAL_JOB, f"{old}/", f"{old}0"))
+    ranges = [(type, old, f"{old}\x01") for type in BUILT_IN]
+    ranges.append((TRACK.name, f"{old}/", f"{old}0"))
     moved = 0
     for type, first, end in ranges:
         variables = {
@@ -89,9 +67,31 @@ async def _history(jobs: Client, rename: Rename, cursor: str | None) -> Moved:
             "limit": stores.BATCH,
             **_names(rename),
         }
-        *_, count = await jobs.transaction(_MOVE_HISTORY, variables)
+        *_, count = await jobs.transaction(_SQL["history"], variables)
         moved += count
     return _until_empty(moved)
+
+
+async def _other_history(jobs: Client, rename: Rename, cursor: str | None) -> Moved:
+    page = await jobs.list_history({"repo": rename.target}, after=cursor, limit=stores.BATCH)
+    await _replace_digests(jobs, rename, "background_job_event", page.items)
+    return Moved(len(page.items), page.after)
+
+
+async def _results(jobs: Client, rename: Rename, cursor: str | None) -> Moved:
+    page = await jobs.list_results({"repo": rename.target}, after=cursor, limit=stores.BATCH)
+    await _replace_digests(jobs, rename, "background_job_result", page.items)
+    return Moved(len(page.items), page.after)
+
+
+async def _replace_digests(
+    jobs: Client, rename: Rename, table: str, rows: Sequence[Event | ResultRecord]
+) -> None:
+    """Have the rows count as the new name's, so that its purge would remove them."""
+    owners = {(row.type, row.key) for row in rows}
+    if owners:
+        ids = [[jobs.realm, type, key] for type, key in owners]
+        await jobs.transaction(_SQL["digests"], {"table": table, "ids": ids, **_names(rename)})
 
 
 async def _proposals(jobs: Client, rename: Rename, cursor: str | None) -> Moved:
@@ -130,7 +130,7 @@ async def _thumbnails(jobs: Client, rename: Rename, cursor: str | None) -> Moved
 
 async def _positions(jobs: Client, rename: Rename, cursor: str | None) -> Moved:
     """Positions are dropped. The asset jobs go over every file, which corrects what was moved."""
-    enabled = [type for type in assets.QUEUES if await jobs.get(type, rename.to)]
+    enabled = [type for type in assets.TYPES if await jobs.get(type, rename.to)]
     await assets.start_over(jobs, rename.to, enabled)
     for name in ("proposal_passes", "asset_state"):
         async with STORES[name](jobs) as store:
@@ -143,6 +143,8 @@ async def _positions(jobs: Client, rename: Rename, cursor: str | None) -> Moved:
 STEPS: dict[str, Step] = {
     "jobs": _jobs,
     "job_history": _history,
+    "other_job_history": _other_history,
+    "job_results": _results,
     "proposals": _proposals,
     "asset_skips": _skips,
     "search_documents": _documents,

@@ -13,8 +13,6 @@ from typing import NamedTuple
 import msgspec
 from loguru import logger
 
-from scribe_handlers.checkpoint import Checkpoint
-from scribe_handlers.database import shared_client
 from scribe_handlers.maintenance import schema
 from scribe_handlers.maintenance.markers import after_search, read_markers, stored_markers
 from scribe_handlers.maintenance.model import Outcome, Purge
@@ -64,20 +62,19 @@ async def purge_repository(job: Job[Purge], signal: Signal) -> Next[Purge] | Par
     repo = check_repository(job.payload.target)
     if job.key != repo:
         raise InvalidJob("A purge's key must be its target: use scribe-admin purge")
-    jobs = shared_client()
+    jobs = job.client
     await schema.install(jobs)
-    checkpoint = Checkpoint(jobs, schema.PROGRESS, [job.type, job.key], _Ledger)
     # A wake with no payload starts a parked purge anew, without its counts or its --force.
     asked = job.payload if job.payload.outcome == "running" else Purge(repo)
-    ledger = await checkpoint.load() or _Ledger(dict(asked.removed))
+    ledger = await schema.load(job, _Ledger) or _Ledger(dict(asked.removed))
     async with open_stores(jobs) as (stores, skipped):
-        ending = await _Run(job, checkpoint, ledger, stores, asked.force).work(signal)
+        ending = await _Run(job, ledger, stores, asked.force).work(signal)
     report = Purge(repo, removed=ledger.removed, skipped=skipped, force=asked.force)
-    # The ledger may go only once the stored payload has its counts: this outcome can be lost too.
+    # Parking ends the pass and its ledger. A wake then starts another from the stored payload,
+    # so that must have the counts first.
     if ending is None or ledger.removed != asked.removed:
-        await checkpoint.save(ledger)
+        await job.save(ledger)
         return Next(delay=0, payload=report)
-    await checkpoint.clear()
     report.outcome = ending.outcome
     report.reason = ending.reason
     report.renamed_to = ending.renamed_to
@@ -97,14 +94,12 @@ class _Run:
     def __init__(
         self,
         job: Job[Purge],
-        checkpoint: Checkpoint[_Ledger],
         ledger: _Ledger,
         stores: dict[str, Store],
         force: bool,
     ) -> None:
         self._job = job
         self._repo = job.payload.target
-        self._checkpoint = checkpoint
         self._ledger = ledger
         self._stores = stores
         self._force = force
@@ -136,7 +131,7 @@ class _Run:
             if ledger.store is None and await self._end_round():
                 return _Ending("purged")
             if batch.ids:
-                await self._checkpoint.save(ledger)
+                await self._job.save(ledger)
             if time.monotonic() > self._deadline:
                 break
         return None
@@ -144,7 +139,7 @@ class _Run:
     async def _search(self, signal: Signal) -> None:
         """Look for the repository's markers. It comes first, since a purge removes them."""
         search = self._ledger.search
-        markers = await stored_markers(shared_client(), self._repo)
+        markers = await stored_markers(self._job.client, self._repo)
         search.done = not markers
         if search.done:
             return
@@ -181,7 +176,7 @@ class _Run:
         ledger.pending = _digests(ids)
         if name not in ledger.dirty:
             ledger.dirty.append(name)
-        await self._checkpoint.save(ledger)
+        await self._job.save(ledger)
         removed = await self._stores[name].remove(self._repo, ledger.cursor, ids)
         self._count(name, removed)
 
@@ -209,7 +204,7 @@ class _Run:
             ledger.rounds += 1
         if ledger.rounds >= ROUNDS:
             ledger.rounds = 0  # The retry has as many again.
-            await self._checkpoint.save(ledger)
+            await self._job.save(ledger)
             raise StillRefilling(self._repo, dirty)
         return not dirty
 

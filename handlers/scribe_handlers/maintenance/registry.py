@@ -11,13 +11,18 @@ from scribe_handlers.assets.settings import NotConfigured
 from scribe_handlers.maintenance import stores
 from scribe_handlers.maintenance.stores import Store, table
 from scribe_handlers.proposals import store as proposals
-from scribe_handlers.proposals.model import JOB_TYPE as PROPOSAL_JOB
+from scribe_handlers.proposals.model import TRACK
 from scribe_worker import Client
 
-# In the order of a purge. Jobs come first, since they would refill the others.
+BUILT_IN = tuple(type.name for type in (TRACK, *assets.TYPES))
+"""The types whose keys begin with a repository's name."""
+
+# In the order of a purge. Jobs come first, since they would refill the others. What a
+# job's pass keeps, and its links to its children, go with the job.
 STORES: dict[str, Callable[[Client], AbstractAsyncContextManager[Store]]] = {
     "jobs": stores.jobs,
-    "job_history": stores.history(PROPOSAL_JOB, assets.INDEX, assets.DERIVE),
+    "job_history": stores.history(*BUILT_IN),
+    "job_results": stores.results,
     "proposals": table("proposal", proposals.migrate),
     "snapshots": table("proposal_snapshot", proposals.migrate),
     "feed_events": table("proposal_event", proposals.migrate),

@@ -1,5 +1,6 @@
 """`maintenance.rename`: moves all that is stored about a repository to its new name."""
 
+import copy
 import time
 
 import msgspec
@@ -7,9 +8,6 @@ from loguru import logger
 
 from scribe_handlers.assets import state as assets
 from scribe_handlers.assets.settings import NotConfigured
-from scribe_handlers.checkpoint import Checkpoint
-from scribe_handlers.database import shared_client
-from scribe_handlers.maintenance import schema
 from scribe_handlers.maintenance.model import Rename
 from scribe_handlers.maintenance.moves import STEPS
 from scribe_handlers.proposals.store import ProposalStore
@@ -36,13 +34,11 @@ async def rename_repository(job: Job[Rename], signal: Signal) -> Next[Rename] | 
         raise InvalidJob("A rename's key must be its target, and `to` another name")
     if asked.outcome != "running":
         return Park()  # Woken with no payload. The old name may be another repository's by now.
-    jobs = shared_client()
-    await schema.install(jobs)
-    checkpoint = Checkpoint(jobs, schema.PROGRESS, [job.type, job.key], _Position)
-    position = await checkpoint.load()
+    jobs = job.client
+    position = await job.load(_Position)
     reason = ""
     if position is None or position.report.to != asked.to:
-        position = _Position(Rename(asked.target, asked.to))
+        position = _Position(copy.deepcopy(asked))
         reason = await _why_not_the_same_repository(jobs, asked)
     report = position.report
     report.force = asked.force
@@ -53,19 +49,19 @@ async def rename_repository(job: Job[Rename], signal: Signal) -> Next[Rename] | 
     if reason:
         report.outcome = "refused"
         report.reason = reason
-    elif await _move_some(jobs, checkpoint, position, signal):
-        report.outcome = "renamed"
     else:
-        return Next(delay=0, payload=report)
-    await checkpoint.clear()
+        is_done = await _move_some(job, position, signal)
+        # Parking ends the pass. A wake then starts another from the stored payload, so that must
+        # have the counts first.
+        if not is_done or report.moved != asked.moved:
+            return Next(delay=0, payload=report)
+        report.outcome = "renamed"
     report.finished_at = job.now
     logger.info("rename_finished", repo=asked.target, to=asked.to, outcome=report.outcome)
     return Park(payload=report)
 
 
-async def _move_some(
-    jobs: Client, checkpoint: Checkpoint[_Position], position: _Position, signal: Signal
-) -> bool:
+async def _move_some(job: Job[Rename], position: _Position, signal: Signal) -> bool:
     """Do one run's share, and say whether that was all."""
     report = position.report
     deadline = time.monotonic() + SECONDS_PER_RUN
@@ -75,7 +71,7 @@ async def _move_some(
         if name is None:
             return True
         try:
-            moved = await STEPS[name](jobs, report, position.cursor)
+            moved = await STEPS[name](job.client, report, position.cursor)
         except NotConfigured as error:
             report.skipped[name] = str(error)
         else:
@@ -85,7 +81,7 @@ async def _move_some(
         if name in report.skipped or position.cursor is None:
             position.finished.append(name)
             position.cursor = None
-        await checkpoint.save(position)
+        await job.save(position)
         if time.monotonic() > deadline:
             break
     return False

@@ -50,6 +50,10 @@ def history(*types: str) -> Callable[[Client], Opened]:
     return lambda client: nullcontext(_History(client, types))
 
 
+def results(client: Client) -> Opened:
+    return nullcontext(_Results(client))
+
+
 def table(name: str, install: Callable[[Client], Awaitable[None]]) -> Callable[[Client], Opened]:
     """A table whose IDs are arrays of strings and numbers that begin with realm and repository."""
 
@@ -106,6 +110,24 @@ class _History:
 
     async def remove(self, repo: str, cursor: str | None, ids: list[str]) -> int:
         page = await self._client.delete_history({"repo": repo}, after=cursor, limit=BATCH)
+        return len(page.items)
+
+
+class _Results:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def census(self, cursor: str | None) -> Census:
+        """Results hold no payloads and no built-in job keeps one, so this is only a total."""
+        page = await self._client.list_results(after=cursor, limit=BATCH)
+        return Census({"": len(page.items)}, page.after)
+
+    async def find(self, repo: str, cursor: str | None) -> Batch:
+        page = await self._client.list_results({"repo": repo}, after=cursor, limit=BATCH)
+        return Batch([f"{result.type} {result.key}" for result in page.items], page.after)
+
+    async def remove(self, repo: str, cursor: str | None, ids: list[str]) -> int:
+        page = await self._client.delete_results({"repo": repo}, after=cursor, limit=BATCH)
         return len(page.items)
 
 

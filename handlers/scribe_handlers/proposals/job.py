@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from loguru import logger
 
-from scribe_handlers.database import shared_client
 from scribe_handlers.proposals.branches import heads_of, pull_refs
 from scribe_handlers.proposals.compare import Pair, compare, missing_branch
 from scribe_handlers.proposals.model import Backoff, Comparison, Heads, Reference, Tracked
@@ -22,33 +21,31 @@ JITTER = 0.1
 _Stale = dict[Pair, list[Reference]]
 
 
-async def track_repository(job: Job[dict[str, str]], signal: Signal) -> Next[Tracked] | None:
-    # The key says it all, so a wake needs no payload. The cursor is in a row of its own, since a
-    # wake discards the outcome of the run that it lands in.
+async def track_repository(job: Job[Tracked], signal: Signal) -> Next[Tracked] | None:
     tracked = Tracked.from_key(job.key)
-    store = ProposalStore(shared_client())
-    before, edited, page = await store.batch(tracked, EDITED + 1, BATCH + 1)
+    store = ProposalStore(job.client)
+    reached = await job.load(int)
+    edited, page = await store.batch(tracked, reached or 0, EDITED + 1, BATCH + 1)
     if not page:
-        if not before:
+        if reached is None:
             return None
         # The rest of the pass was pinned meanwhile. A new one finds out if anything is left.
-        await store.save_pass(tracked, 0)
-        return Next(delay=0, payload=tracked)
+        return Next(delay=0, payload=tracked, new_pass=True)
 
     batch, after = choose(edited, page)
     pulls = pull_refs(reference.source for reference in batch)
     refs = await configured_storage().read_refs(tracked.repo, pulls)
     if refs.incarnation != tracked.incarnation:
-        await store.save_pass(tracked, 0)
         logger.info("proposal_incarnation_changed", repo=tracked.repo)
         return None
     await _Refresher(job, signal, store, tracked).refresh(batch, refs)
 
-    if (after or 0) != before:
-        await store.save_pass(tracked, after or 0)
-    if after is not None or len(edited) > EDITED:
+    if after is not None:
+        await job.save(after)
         return Next(delay=0, payload=tracked)
-    return Next(delay=proposal_interval() * (1 + random.uniform(0, JITTER)), payload=tracked)
+    # A wake that came during the pass overrides this delay, so no proposal misses a push.
+    delay = 0 if len(edited) > EDITED else proposal_interval() * (1 + random.uniform(0, JITTER))
+    return Next(delay=delay, payload=tracked, new_pass=True)
 
 
 def choose(
@@ -67,7 +64,7 @@ class _Refresher:
     """Brings a batch up to date, storing each verdict as soon as it is known."""
 
     def __init__(
-        self, job: Job[dict[str, str]], signal: Signal, store: ProposalStore, tracked: Tracked
+        self, job: Job[Tracked], signal: Signal, store: ProposalStore, tracked: Tracked
     ) -> None:
         self._job = job
         self._signal = signal

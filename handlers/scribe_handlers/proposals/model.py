@@ -5,9 +5,8 @@ from typing import Literal, NamedTuple, Self
 
 import msgspec
 
-from scribe_worker import PublicError
+from scribe_worker import JobType, PublicError
 
-JOB_TYPE = "proposal.repository"
 MAX_TITLE = 500
 MAX_NUMBER = 2**53  # The largest whole number that every JSON reader keeps exact.
 _LONGEST_BACKOFF = 3600
@@ -68,7 +67,7 @@ class VersionConflict(ProposalError):
 class Tracked(msgspec.Struct, frozen=True):
     """What one job tracks, and that job's payload."""
 
-    repo: str
+    repo: str = ""  # The key says it all, so a wake needs no payload.
     incarnation: str = ""
 
     @property
@@ -82,6 +81,10 @@ class Tracked(msgspec.Struct, frozen=True):
             return cls(key)
         repo, _, incarnation = key.rpartition("/")
         return cls(repo, incarnation)
+
+
+# It names no queue: it runs on whichever WORKER_QUEUE a deployment gives its ordinary workers.
+TRACK = JobType("proposal.repository", payload=Tracked)
 
 
 class Heads(NamedTuple):

@@ -57,21 +57,19 @@ encoding::json::encode(SELECT kind, version, at FROM
     type::record("proposal_event", [$realm, $repo, $number]..[$realm, $repo, $number, ..]));
 
 -- name: batch
-LET $pass = type::record("proposal_pass", [$realm, $repo, $incarnation]).*;
-LET $after = $pass.after ?? 0;
 LET $edited = SELECT number, version, source, target, pending, failure, backoff,
     comparison.status, comparison.sourceHead, comparison.targetHead FROM proposal
     WHERE realm = $realm AND job = $job AND pending > 0 ORDER BY pending DESC LIMIT $edited_limit;
 LET $page = SELECT number, version, source, target, pending, failure, backoff,
     comparison.status, comparison.sourceHead, comparison.targetHead FROM proposal
     WHERE realm = $realm AND job = $job AND number > $after ORDER BY number LIMIT $page_limit;
-encoding::json::encode([$after].concat([$edited, $page].map(|$rows|
+encoding::json::encode([$edited, $page].map(|$rows|
     SELECT VALUE [
         number, version, source, target,
         IF comparison.status { [comparison.sourceHead, comparison.targetHead] },
         pending != NONE, failure, backoff
     ] FROM $rows
-)));
+));
 
 -- name: refresh
 encoding::json::encode(encoding::json::decode($writes).map(|$write| {
@@ -83,12 +81,8 @@ encoding::json::encode(encoding::json::decode($writes).map(|$write| {
     WHERE version = $write.version AND job = $job RETURN VALUE number
 }).flatten());
 
--- name: save_pass
-UPSERT type::record("proposal_pass", [$realm, $repo, $incarnation])
-SET realm = $realm, repo = $repo, after = $after RETURN NONE;
-
--- name: end_pass
-DELETE type::record("proposal_pass", [$realm, $repo, $incarnation]);
+-- name: drop_old_cursors
+DELETE type::record("proposal_pass", [$realm]..[$realm, ..]);
 
 -- name: jobs
 -- Not `>`: with a LIMIT, that can find nothing if the index has many rows equal to the bound.
@@ -115,13 +109,15 @@ FOR $move IN encoding::json::decode($moves) {
     LET $old = [$realm, $repo, $move.number];
     LET $new = [$realm, $new_name, $move.new_number];
     LET $names = { repo: $new_name, number: $move.new_number };
-    FOR $row IN (DELETE type::record("proposal", $old) RETURN BEFORE) {
+    LET $proposals = DELETE type::record("proposal", $old) RETURN BEFORE;
+    FOR $row IN $proposals {
         LET $job = { job: IF $row.job { $move.job } };
         CREATE type::record("proposal", $new)
         CONTENT object::extend(object::extend(object::remove($row, "id"), $names), $job) RETURN NONE;
     };
     FOR $table IN ["proposal_snapshot", "proposal_event"] {
-        FOR $row IN (DELETE type::record($table, $old..array::append($old, ..)) RETURN BEFORE) {
+        LET $rows = DELETE type::record($table, $old..array::append($old, ..)) RETURN BEFORE;
+        FOR $row IN $rows {
             CREATE type::record($table, array::append($new, $row.version))
             CONTENT object::extend(object::remove($row, "id"), $names) RETURN NONE;
         };

@@ -5,7 +5,7 @@
 --   proposal            [realm, repo, number]
 --   proposal_snapshot   [realm, repo, number, version]
 --   proposal_event      [realm, repo, number, version]
---   proposal_pass       [realm, repo, incarnation]        only while a pass is part done
+--   proposal_pass       [realm, repo, incarnation]        written only by version 0.1
 
 -- name: 1
 DEFINE TABLE OVERWRITE proposal SCHEMALESS PERMISSIONS NONE;

@@ -14,6 +14,7 @@ async def ensure_jobs(jobs: Client) -> None:
         return
     if StorageSettings.from_env().endpoint is None:
         logger.warning("storage_not_configured", fix=NOT_CONFIGURED)
+    await store.drop_old_cursors()
     after = ""
     repositories = 0
     while page := await store.tracked_after(after):

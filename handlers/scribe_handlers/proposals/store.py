@@ -6,10 +6,10 @@ from weakref import WeakSet
 
 import msgspec
 
-from scribe_handlers.assets.state import QUEUES as ASSET_QUEUES
+from scribe_handlers.assets.state import TYPES as ASSET_TYPES
 from scribe_handlers.proposals.model import (
     ACTIVE,
-    JOB_TYPE,
+    TRACK,
     Backoff,
     Comparison,
     FeedEvent,
@@ -45,8 +45,6 @@ class Revision(NamedTuple):
 
 
 class Batch(NamedTuple):
-    after: int
-    """The number that the pass has reached."""
     edited: list[Reference]
     """Proposals with a change that the job hasn't seen, latest first."""
     page: list[Reference]
@@ -75,10 +73,11 @@ class ProposalStore:
 
     def __init__(self, jobs: Client) -> None:
         self._jobs = jobs
-        self.queue = "default" if jobs.queue in ASSET_QUEUES.values() else jobs.queue
+        is_asset_queue = any(type.queue == jobs.queue for type in ASSET_TYPES)
+        self.queue = "default" if is_asset_queue else jobs.queue
 
     def wake(self, tracked: Tracked) -> Wake:
-        return Wake(JOB_TYPE, tracked.key, tracked, queue=self.queue)
+        return Wake(TRACK, tracked.key, tracked, queue=self.queue)
 
     async def create(self, tracked: Tracked, revisions: Sequence[Revision]) -> list[Proposal]:
         """Open them all or none. Raises `NumberTaken`."""
@@ -135,9 +134,15 @@ class ProposalStore:
         found = await self._run("events", repo=repo, number=number)
         return msgspec.json.decode(found, type=list[FeedEvent])
 
-    async def batch(self, tracked: Tracked, edited_limit: int, page_limit: int) -> Batch:
+    async def batch(
+        self, tracked: Tracked, after: int, edited_limit: int, page_limit: int
+    ) -> Batch:
         found = await self._run(
-            "batch", **_scope(tracked), edited_limit=edited_limit, page_limit=page_limit
+            "batch",
+            **_scope(tracked),
+            after=after,
+            edited_limit=edited_limit,
+            page_limit=page_limit,
         )
         return msgspec.json.decode(found, type=Batch)
 
@@ -148,8 +153,9 @@ class ProposalStore:
         found = await self._run("refresh", **_scope(tracked), writes=_json(writes))
         return msgspec.json.decode(found, type=set[int])
 
-    async def save_pass(self, tracked: Tracked, after: int) -> None:
-        await self._run("save_pass" if after else "end_pass", **_scope(tracked), after=after)
+    async def drop_old_cursors(self) -> None:
+        """Version 0.1 kept a pass's cursor in a row. Such a pass starts over, which is harmless."""
+        await self._run("drop_old_cursors")
 
     async def tracked_after(self, key: str) -> list[Tracked]:
         """The next few repositories with an active proposal, in the order of their jobs' keys."""

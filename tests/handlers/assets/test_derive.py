@@ -121,7 +121,7 @@ async def test_a_wiped_folder_is_filled_again_from_a_remote_repository(site):
         assert (len(site.thumbnails("team/app")), server.fetches) == (1, 1)
 
 
-@pytest.mark.parametrize("type", state.QUEUES)
+@pytest.mark.parametrize("type", state.TYPES, ids=str)
 async def test_a_missing_repository_is_hidden_whatever_else_is_unset(site, type):
     site.set("SCRIBE_THUMBNAIL_DIR", "")
     with pytest.raises(RepositoryHidden) as raised:
@@ -140,7 +140,7 @@ def test_a_worker_on_the_derive_queue_records_its_counts_and_nothing_when_idle(s
     site.repo("team/app", {"a.png": picture(), "bad \x1b[2J.png": b"not an image"})
     worker = lab.start("--queue", "assets-derive", app=None, ASSET_CHECK_INTERVAL_SECONDS=1)
     lab.run("assets", "enable", "team/app", program="scribe-admin")
-    worker.wait_for("job_completed", 2, type=DERIVE)
+    worker.wait_for("job_completed", 2, type=DERIVE.name)
     [event] = until(lambda: scribe.jobs.history(DERIVE, "team/app"))
     assert event.counts == {"processed": 1, "failed": 1}
     shown = lab.run("assets", "status", "team/app", program="scribe-admin").stdout
@@ -156,3 +156,20 @@ async def test_enable_moves_a_job_that_was_woken_on_another_queue(site, jobs, la
     assert (await jobs.get(DERIVE, "team/app")).queue == "assets-derive"
     lab.start("--queue", "assets-derive", app=None)
     until(lambda: site.thumbnails("team/app"))
+
+
+async def test_a_run_that_began_before_a_rebuild_does_not_undo_it(site, jobs, monkeypatch):
+    async def rebuild_meanwhile(*arguments):
+        monkeypatch.setattr(follow, "difference", difference)
+        await state.enable(jobs, "team/app", [DERIVE], rebuild=True)
+        return await difference(*arguments)
+
+    repo = site.repo("team/app", {"a.png": picture()})
+    await site.follow(DERIVE, "team/app")
+    shutil.rmtree(site.thumbnail_dir / site.realm / "team")
+    repo.commit("main", {"b.png": picture("blue")})
+    difference = follow.difference
+    monkeypatch.setattr(follow, "difference", rebuild_meanwhile)
+    assert await site.follow(DERIVE, "team/app") == {"processed": 1}
+    assert await site.follow(DERIVE, "team/app") == {"processed": 1}
+    assert len(site.thumbnails("team/app")) == 2

@@ -46,7 +46,6 @@ async def test_the_report_is_exact_though_outcomes_are_lost(site, jobs, short_ru
     assert report.skipped == {"search_documents": "OPENSEARCH_URL is not set"}
     assert await held(site, jobs, "team/app") == gone
     assert await ids_in(jobs, "maintenance_tally") == []
-    assert await ids_in(jobs, "maintenance_progress") == []
 
 
 async def test_a_new_request_starts_over_and_so_does_a_wake_of_a_parked_scan(

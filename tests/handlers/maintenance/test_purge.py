@@ -4,12 +4,11 @@ from contextlib import suppress
 
 import pytest
 
-from scribe_handlers.checkpoint import Checkpoint, Overtaken
 from scribe_handlers.maintenance import purge as job
 from scribe_handlers.maintenance import stores
 from scribe_handlers.maintenance.model import PURGE
-from scribe_worker import InvalidJob, Park, PublicError, connect
-from tests.handlers.maintenance.stock import TABLES, fill, held, ids_in, install, purge
+from scribe_worker import InvalidJob, Job, Park, PublicError, connect
+from tests.handlers.maintenance.stock import TABLES, fill, held, purge
 from tests.support.git_http import GitHttpServer, Reply
 from tests.support.worker import eventually
 
@@ -38,7 +37,6 @@ async def test_every_store_is_emptied_and_no_other_name_or_realm_is_touched(site
     assert not (site.thumbnail_dir / site.realm / target).exists()
     for repo in others:
         assert await held(site, jobs, repo) == each
-    assert await ids_in(jobs, "maintenance_progress") == []
 
     again = (await site.run(PURGE, target, report)).outcome.payload
     assert (again.outcome, again.removed) == ("purged", {})
@@ -47,9 +45,9 @@ async def test_every_store_is_emptied_and_no_other_name_or_realm_is_touched(site
 async def test_a_run_takes_25_batches_at_most(site, jobs, small_batches):
     await fill(jobs, GONE, proposals=100)
     result = await site.run(PURGE, GONE, {"target": GONE})
-    # Two of the batches looked through the jobs and their history.
-    assert (result.outcome.delay, result.outcome.payload.removed) == (0, {"proposals": 23 * 3})
-    assert await held(site, jobs, GONE) == {"proposals": 100 - 23 * 3}
+    # Three of the batches looked through the jobs, their history and their results.
+    assert (result.outcome.delay, result.outcome.payload.removed) == (0, {"proposals": 22 * 3})
+    assert await held(site, jobs, GONE) == {"proposals": 100 - 22 * 3}
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -71,7 +69,7 @@ async def test_counts_are_exact_wherever_runs_break_off(
 
     for owner in (stores._Jobs, stores._Table, stores._Thumbnails):
         monkeypatch.setattr(owner, "remove", unreliable(owner.remove))
-    monkeypatch.setattr(Checkpoint, "_write", unreliable(Checkpoint._write))
+    monkeypatch.setattr(Job, "save", unreliable(Job.save))
     await fill(jobs, GONE, **SOME)
     await fill(jobs, "team/other", jobs=3)
     payload = {"target": GONE}
@@ -99,18 +97,6 @@ async def test_counts_are_exact_when_executors_are_killed(site, jobs, lab):
 
     assert (await eventually(parked)).payload["removed"] == SOME
     assert len(list(lab.directory.glob("killed-*"))) == 3
-
-
-async def test_the_slower_of_two_overlapping_runs_cannot_write(site, jobs):
-    await install(jobs)
-    slow, fast = (Checkpoint(jobs, "maintenance_progress", ["x"], int) for _ in range(2))
-    await slow.save(1)
-    await fast.save(await fast.load() + 1)
-    with pytest.raises(Overtaken):
-        await slow.save(9)
-    with pytest.raises(Overtaken):
-        await slow.clear()
-    assert await slow.load() == 2
 
 
 @pytest.mark.parametrize("doubt", ["denied", "outage", "cut listing", "empty volume", "exists"])

@@ -9,9 +9,8 @@ import pytest
 from scribe_handlers.api import Admin, NewProposal
 from scribe_handlers.assets.state import DERIVE, INDEX
 from scribe_handlers.maintenance import leftovers, markers, moves, purge, stores
-from scribe_handlers.maintenance.model import PURGE, RENAME
-from scribe_handlers.proposals.model import JOB_TYPE
-from scribe_worker import Park
+from scribe_handlers.maintenance.model import PURGE, RENAME, Rename
+from scribe_handlers.proposals.model import TRACK
 from tests.handlers.maintenance import stock
 from tests.handlers.maintenance.stock import held, ids_in, scan, until_parked
 from tests.support.git_http import GitHttpServer, Reply
@@ -125,7 +124,7 @@ async def test_everything_moves_once_wherever_runs_break_off(
 
         return call
 
-    await site.run(JOB_TYPE, f"{OLD}/{repo.marker}", {})
+    await site.run(TRACK, f"{OLD}/{repo.marker}", {})
     await admin.assets.enable(OLD, only="derive")
     await site.follow(DERIVE, OLD)
     await jobs.wake("own", "key", payload={"repo": OLD, "more": 1}, delay=500)
@@ -140,11 +139,13 @@ async def test_everything_moves_once_wherever_runs_break_off(
     for name, step in moves.STEPS.items():
         monkeypatch.setitem(moves.STEPS, name, unreliable(step))
 
-    outcome = None
-    while not isinstance(outcome, Park):
+    report = Rename(OLD, NEW)
+    for _ in range(100):
         with suppress(ConnectionError):
-            outcome = (await site.run(RENAME, OLD, {"target": OLD, "to": NEW})).outcome
-    assert (outcome.payload.outcome, bool(breaks)) == ("renamed", True)
+            report = (await site.run(RENAME, OLD, report)).outcome.payload
+        if report.finished_at:
+            break
+    assert (report.outcome, bool(breaks)) == ("renamed", True)
 
     assert await held(site, jobs, OLD) == {}
     assert await held(site, jobs, f"{OLD}2") == neighbour
@@ -158,9 +159,9 @@ async def test_everything_moves_once_wherever_runs_break_off(
     assert await admin.proposals.events(NEW, 2) == feed
     kept = await jobs.get("own", "key")
     assert (kept.payload, kept.run_at) == ({"repo": NEW, "more": 1}, own.run_at)
-    assert await admin.pushed(NEW) == [JOB_TYPE, DERIVE]
+    assert await admin.pushed(NEW) == [TRACK.name, DERIVE.name]
     repo.commit("main", {"new": "clash"})
-    assert (await site.run(JOB_TYPE, f"{NEW}/{repo.marker}", {})).counts == {"compared": 2}
+    assert (await site.run(TRACK, f"{NEW}/{repo.marker}", {})).counts == {"compared": 2}
     assert admin.assets.thumbnail(NEW, repo.git("rev-parse", "main:logo.png")).exists()
 
 
@@ -201,7 +202,7 @@ async def test_the_advised_command_moves_documents_and_history_and_can_be_repeat
         return lab.run(*arguments, program="scribe-admin", **options)
 
     def job_ids(name):
-        return [(JOB_TYPE, f"{name}/{repo.marker}"), (INDEX, name), (DERIVE, name)]
+        return [(TRACK, f"{name}/{repo.marker}"), (INDEX, name), (DERIVE, name)]
 
     async def all_have_worked():
         return all([await jobs.history(*job) for job in job_ids(OLD)])

@@ -2,9 +2,10 @@
 
 import pytest
 
+from scribe_handlers.api import Admin
 from scribe_handlers.maintenance.model import PURGE
 from scribe_handlers.maintenance.registry import STORES
-from tests.handlers.maintenance.stock import fill, held
+from tests.handlers.maintenance.stock import fill, held, ids_in
 from tests.support.site import picture
 from tests.support.worker import eventually
 
@@ -40,7 +41,7 @@ async def test_a_deleted_repository_is_found_and_purged_and_its_neighbour_stays_
 
     await eventually(all_have_worked, 120)
     whole = await held(site, jobs, "team/app2")
-    assert set(whole) == set(STORES) - {"proposal_passes"}
+    assert set(whole) == set(STORES) - {"proposal_passes", "job_results"}
     assert whole["search_documents"] == 602
 
     site.delete(repos["team/app"])
@@ -97,3 +98,47 @@ def test_waiting_ends_when_the_job_fails(site, lab):
     lab.start(app=None, SCRIBE_STORAGE_ENDPOINT="")
     failed = lab.run("leftovers", "--wait", program="scribe-admin", code=1)
     assert "failed, and will retry: No repository storage is configured" in failed.stderr
+
+
+OWN_APP = """
+from scribe_handlers import app
+from scribe_worker import Done, Wait, Wake
+
+
+@app.handler("own.done")
+async def done(job, signal):
+    job.count(things=1)
+    return Done(7)
+
+
+@app.handler("own.parent")
+async def parent(job, signal):
+    await job.save("so far")
+    return Wait([Wake("own.child", "never run", queue="elsewhere")])
+"""
+
+
+@pytest.mark.heavy
+async def test_a_users_results_and_waits_follow_a_rename_and_go_in_a_purge(site, jobs, lab):
+    async def both_have_run():
+        links = await ids_in(jobs, "background_job_wait")
+        return links and (await jobs.list_results()).items and await jobs.history("own.done", "a")
+
+    (lab.directory / "own.py").write_text(OWN_APP)
+    for type in ("own.done", "own.parent"):
+        await jobs.wake(type, "a", payload={"repo": "team/old"})
+    lab.start(app="own:app")
+    await eventually(both_have_run)
+    admin = Admin(jobs)
+    report = await (await admin.scan()).wait()
+    assert report.stores["job_results"] == 1
+
+    repo = site.repo("team/new")
+    rename = await (await admin.rename("team/old", "team/new")).wait()
+    assert rename.moved == {"jobs": 1, "other_job_history": 1, "job_results": 1}
+
+    site.delete(repo)
+    purge = await (await admin.purge("team/new")).wait()
+    assert purge.removed == {"jobs": 1, "job_history": 1, "job_results": 1}
+    for table in ("background_job_wait", "background_job_result"):
+        assert await ids_in(jobs, table) == []

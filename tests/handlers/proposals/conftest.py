@@ -2,14 +2,12 @@ import json
 
 import pytest
 
-from scribe_handlers import app
 from scribe_handlers.api import Admin
-from scribe_handlers.database import shared_client
-from scribe_handlers.proposals.model import JOB_TYPE
+from scribe_handlers.proposals.model import TRACK
 from scribe_handlers.proposals.store import ProposalStore
 from scribe_handlers.storage import StorageSettings, configured_storage
 from scribe_worker import Next
-from scribe_worker.testing import run_handler_async
+from tests.handlers.runner import Runner
 from tests.support.git import Repo
 from tests.support.git_http import GitHttpServer
 
@@ -34,9 +32,8 @@ def server(repo, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def site(jobs, repo):
-    yield Site(jobs, repo.name)
-    await shared_client().close()
+async def site(jobs, repo, monkeypatch):
+    yield Site(jobs, repo.name, Runner(jobs, monkeypatch))
     if StorageSettings.from_env().endpoint:
         await configured_storage().close()
 
@@ -44,7 +41,8 @@ async def site(jobs, repo):
 class Site:
     """One repository's proposals, as the web tier and the job see them."""
 
-    def __init__(self, jobs, name):
+    def __init__(self, jobs, name, runner):
+        self.runner = runner
         self.jobs = jobs
         self.name = name
         self.store = ProposalStore(jobs)
@@ -93,8 +91,7 @@ class Site:
         return rows
 
     async def run(self, key=None, **options):
-        """One batch. Its outcome is never stored, just as if a wake had landed during it."""
-        return await run_handler_async(app, JOB_TYPE, key or self.name, **options)
+        return await self.runner.run(TRACK, key or self.name, **options)
 
     async def run_pass(self, **options):
         results = [await self.run(**options)]

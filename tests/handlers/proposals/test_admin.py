@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from scribe_handlers.cli import main
-from scribe_handlers.proposals.model import JOB_TYPE
+from scribe_handlers.proposals.model import TRACK
 
 
 @pytest.fixture
@@ -121,7 +121,7 @@ async def test_a_marker_is_written_once_and_never_strands_proposals_unasked(admi
     assert "earlier incarnation" in await admin("proposals reopen team/app 1", fails=True)
 
     await site.open()
-    assert await site.jobs.get(JOB_TYPE, f"team/app/{marker}")
+    assert await site.jobs.get(TRACK, f"team/app/{marker}")
     assert (await admin("incarnation team/app --force")).strip() != marker
     await site.jobs.delete_jobs({"incarnation": marker})
     assert "No job tracks #2" in await admin("proposals list team/app")

@@ -15,7 +15,7 @@ from scribe_handlers.api import (
     NumberTaken,
     ProposalError,
 )
-from scribe_handlers.proposals.model import JOB_TYPE
+from scribe_handlers.proposals.model import TRACK
 from scribe_handlers.proposals.store import TABLES
 from tests.support.git import Repo
 from tests.support.worker import BIN, ROOT, eventually, until
@@ -131,10 +131,10 @@ async def test_pushed_wakes_just_the_jobs_that_the_repository_has(admin, site, r
         await admin.proposals.open(name, "topic", "main")
     before = await generations(site.jobs)
 
-    assert await admin.pushed("team/app") == [JOB_TYPE, "assets.derive"]
+    assert await admin.pushed("team/app") == [TRACK.name, "assets.derive"]
     after = await generations(site.jobs)
     woken = {job for job in after if after[job] != before.get(job)}
-    assert woken == {(JOB_TYPE, f"team/app/{marker}"), ("assets.derive", "team/app")}
+    assert woken == {(TRACK.name, f"team/app/{marker}"), ("assets.derive", "team/app")}
 
 
 @pytest.mark.heavy

@@ -58,7 +58,7 @@ async def test_a_pass_over_1000_unchanged_proposals_reads_heads_20_times_and_not
     assert await site.all() == before
     assert [result.counts for result in results] == [{}] * 20
     assert 30 <= results[-1].outcome.delay <= 33
-    assert await site.rows("proposal_pass") == []
+    assert site.runner.saved == {}
 
 
 async def test_a_batch_costs_one_fetch_and_five_git_commands(server, site, repo, commands):
@@ -140,7 +140,7 @@ async def test_the_job_retires_when_the_last_proposals_close_mid_pass(site, repo
     for number in range(1, 7):
         await site.change(number, "close")
     assert (await site.run_pass())[-1].outcome is None
-    assert await site.rows("proposal_pass") == []
+    assert site.runner.saved == {}
 
 
 async def test_each_incarnation_has_its_own_job_and_an_old_one_retires(site, repo, small_batches):
@@ -154,7 +154,7 @@ async def test_each_incarnation_has_its_own_job_and_an_old_one_retires(site, rep
     assert (await site.run(f"team/app/{old}")).outcome is None
     assert (await site.run(f"team/app/{new}")).counts == {"compared": 1}
     assert (await site.all())[:6] == before
-    assert await site.rows("proposal_pass") == []
+    assert site.runner.saved == {}
 
 
 async def test_constant_edits_are_refreshed_at_once_and_the_pass_still_ends(

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from scribe_handlers.proposals import store as store_module
-from scribe_handlers.proposals.model import JOB_TYPE, Comparison, Heads, ProposalError, Tracked
+from scribe_handlers.proposals.model import TRACK, Comparison, Heads, ProposalError, Tracked
 from scribe_handlers.proposals.startup import ensure_jobs
 from scribe_handlers.proposals.store import (
     TABLES,
@@ -18,15 +18,15 @@ REVISION = Revision("open", "Title", "feature", "main", Heads(None, None))
 
 
 async def everything(site):
-    return [await site.rows(table) for table in TABLES], await site.jobs.get(JOB_TYPE, site.name)
+    return [await site.rows(table) for table in TABLES], await site.jobs.get(TRACK, site.name)
 
 
 async def test_each_change_writes_a_snapshot_and_an_event_and_wakes_the_job(site, repo):
     await site.open()
-    generations = {(await site.jobs.get(JOB_TYPE, "team/app")).generation}
+    generations = {(await site.jobs.get(TRACK, "team/app")).generation}
     for action in ("edit", "close", "reopen"):
         await site.change(1, action, title="New")
-        generations.add((job := await site.jobs.get(JOB_TYPE, "team/app")).generation)
+        generations.add((job := await site.jobs.get(TRACK, "team/app")).generation)
 
     assert len(generations) == 4
     assert job.payload == {"repo": "team/app", "incarnation": ""}
@@ -39,8 +39,7 @@ async def test_each_change_writes_a_snapshot_and_an_event_and_wakes_the_job(site
 
 async def test_every_row_names_its_realm_and_repository(site):
     await site.open()
-    await site.store.save_pass(Tracked("team/app"), 1)
-    for table in TABLES:
+    for table in ("proposal", "proposal_snapshot", "proposal_event"):
         [row] = await site.rows(table)
         assert (row["realm"], row["repo"]) == (site.jobs.realm, "team/app")
 
@@ -114,8 +113,8 @@ async def test_the_scan_restores_missing_jobs_and_disturbs_no_other(site, monkey
     await site.store.create(Tracked("team/closed"), [REVISION._replace(state="closed")])
     for name in ("a", "a-b", "z", "waiting", "closed"):
         await site.jobs.delete_jobs({"repo": f"team/{name}"})
-    await site.jobs.wake(JOB_TYPE, "team/waiting", delay=300)
-    waiting = await site.jobs.get(JOB_TYPE, "team/waiting")
+    await site.jobs.wake(TRACK, "team/waiting", delay=300)
+    waiting = await site.jobs.get(TRACK, "team/waiting")
 
     for queue in ("assets-index", "assets-derive"):
         async with connect(queue=queue) as assets:

@@ -2,7 +2,7 @@
 
 import shutil
 
-from scribe_handlers.proposals.model import JOB_TYPE
+from scribe_handlers.proposals.model import TRACK
 from tests.support.worker import eventually
 
 
@@ -16,11 +16,11 @@ async def test_a_repository_that_is_woken_during_every_run_reaches_its_last_page
     await site.run_pass()
     head = repo.commit("main", {"a.txt": "clash\n"})
     # Each run reads the heads, so no run's outcome is ever stored.
-    server.intercept = lambda request: scribe.jobs.wake(JOB_TYPE, "team/app")
+    server.intercept = lambda request: scribe.jobs.wake(TRACK, "team/app")
     worker = lab.start(app=None, PROPOSAL_CHECK_INTERVAL_SECONDS=3600)
 
     await eventually(lambda: all_compared_with(head))
-    history = await site.jobs.history(JOB_TYPE, "team/app")
+    history = await site.jobs.history(TRACK, "team/app")
     assert history
     assert all(event.stale for event in history)
     assert worker.stop() == 0
@@ -30,7 +30,7 @@ async def test_a_worker_restores_a_lost_job_tracks_edits_and_reports_a_deleted_r
     site, repo, lab
 ):
     async def job():
-        return await site.jobs.get(JOB_TYPE, "team/app")
+        return await site.jobs.get(TRACK, "team/app")
 
     async def failure():
         return (await job()).failure
@@ -47,7 +47,7 @@ async def test_a_worker_restores_a_lost_job_tracks_edits_and_reports_a_deleted_r
     assert await eventually(lambda: site.status(2)) == "clean"
 
     shutil.rmtree(repo.path)
-    await site.jobs.wake(JOB_TYPE, "team/app")
+    await site.jobs.wake(TRACK, "team/app")
     assert (await eventually(failure)).code == "worker_repository_hidden"
     listed = lab.run("proposals", "list", "team/app", program="scribe-admin")
     assert "Tracking is failing: Repository team/app does not exist" in listed.stderr
@@ -68,3 +68,24 @@ def test_a_bad_interval_stops_the_worker_from_starting(lab):
     worker = lab.start(app=None, PROPOSAL_CHECK_INTERVAL_SECONDS=1)
     assert worker.process.wait(45) != 0
     assert "PROPOSAL_CHECK_INTERVAL_SECONDS must be" in worker.log.read_text()
+
+
+async def test_a_push_and_a_wake_during_a_pass_are_followed_by_another_at_once(
+    server, site, repo, lab, scribe
+):
+    pushed = []
+
+    def push_before_the_second_batch(request):
+        if server.heads_reads == 2 and not pushed:
+            pushed.append(repo.commit("main", {"a.txt": "clash\n"}))
+            scribe.jobs.wake(TRACK, "team/app")
+
+    async def all_conflict():
+        return {p.comparison.status for p in await site.all()} == {"conflict"}
+
+    await site.open_many(120)
+    await site.run_pass()
+    server.requests.clear()
+    server.intercept = push_before_the_second_batch
+    lab.start(app=None, PROPOSAL_CHECK_INTERVAL_SECONDS=3600)
+    await eventually(all_conflict)
