@@ -102,6 +102,8 @@ class Isolation:
                 claim.give_back()
         slot.flush()
         await slots.until(lambda: slot.is_empty)
+        if alone and claims:  # Until its lease ends, it would be blamed for another job's doing.
+            await claims[0].lease.keeper.ended(claims[0].lease)
 
     async def _prepare(self, claims: list[Claim], alone: bool) -> list[Claim]:
         """Those that a limit on starts lets go now. The rest come back later."""

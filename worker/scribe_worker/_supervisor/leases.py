@@ -137,6 +137,12 @@ class LeaseKeeper:
         self._abandoned = {id: until for id, until in self._abandoned.items() if until > now}
         return list(self._abandoned)
 
+    async def ended(self, lease: Lease) -> None:
+        """Wait until a lease is over, and the queue knows it."""
+        while self.held.get(lease.id) is lease or self._notices:
+            self._idle.clear()
+            await self._idle.wait()
+
     async def idle(self) -> None:
         """Wait until no lease is held, and the queue knows it."""
         while self._claiming or self.held or self._notices:

@@ -97,7 +97,8 @@ class Settler:
             self._progress.pop(claim, None)
         self._unsettled[claim] = _Unsettled(claim, ran, write)
         self._any_work.set()
-        can_linger = write.retire and write.is_plain and not lease.policy.limited
+        holds_up_others = lease.policy.limited or lease.taken.losses > 0
+        can_linger = write.retire and write.is_plain and not holds_up_others
         if not can_linger or len(self._unsettled) >= BATCH:
             self._urgent.set()
 

@@ -189,7 +189,7 @@ class Slot:
             self._suspect([run])
         else:
             self._conclude(run, ended.outcome, seconds)
-        reason = self._wear.after_run(run.request.type, ended)
+        reason = self._wear.after_run(run.request.type, ended, others_running=bool(self.runs))
         if reason and not self._leaving:
             self._leaving = True
             self._exits.emit(events.ExecutorReplaced(self.number, reason))

@@ -10,6 +10,8 @@ from scribe_worker._model.outcomes import Raised
 # the cause lies elsewhere, a new executor doesn't help, so this happens only so often.
 FAILURES_IN_A_ROW = 5
 SECONDS_BETWEEN_REFRESHES = 10.0
+# A shared executor takes no work until its last run ends, so a burst of failures isn't enough.
+SECONDS_OF_SHARED_FAILURES = 10.0
 
 
 class Wear:
@@ -18,19 +20,24 @@ class Wear:
         self._most_runs = most_runs
         self._most_bytes = most_bytes
         self._failures: Counter[str] = Counter()  # By type, since its last success.
+        self._failing_since = 0.0
         self._may_refresh_at = 0.0
 
     def reset(self) -> None:
         self.runs = 0
         self._failures.clear()
 
-    def after_run(self, type: str, ended: Ended) -> str | None:
+    def after_run(self, type: str, ended: Ended, others_running: bool = False) -> str | None:
         """Count a run, and give any reason for a new executor."""
         self.runs += 1
         if isinstance(ended.outcome, Raised) and not ended.outcome.give_up:
             self._failures[type] += 1
             now = time.monotonic()
-            if self._failures[type] >= FAILURES_IN_A_ROW and now >= self._may_refresh_at:
+            if self._failures[type] == 1:
+                self._failing_since = now
+            patient = others_running and now < self._failing_since + SECONDS_OF_SHARED_FAILURES
+            keeps_failing = self._failures[type] >= FAILURES_IN_A_ROW and not patient
+            if keeps_failing and now >= self._may_refresh_at:
                 self._may_refresh_at = now + SECONDS_BETWEEN_REFRESHES
                 return "failures"
         elif self._failures:
