@@ -40,6 +40,11 @@ class JobType(Generic[P, R]):
         self.result = result
         self.queue = queue
         self._payloads = Codec(dict[str, Any] if payload is None else payload)
+        if not self._payloads.may_be_object:
+            raise ConfigError(
+                f"The payload of {name} is a JSON object, which {self._payloads.name} never is; "
+                "make it a field of a dataclass, a msgspec Struct or a Pydantic model."
+            )
         self._results = Codec(Any if result is None else result)
 
     def __str__(self) -> str:

@@ -1,11 +1,12 @@
 """Users' values to JSON and back, with msgspec or Pydantic. No error quotes a value."""
 
 import re
-import sys
 from typing import Any
 
 import msgspec
+import msgspec.inspect
 
+from scribe_worker._model import pydantic_types
 from scribe_worker.errors import ConfigError
 
 # The parts of msgspec's messages that come from the type rather than from the value.
@@ -19,20 +20,46 @@ class Misfit(ValueError):
 
 def to_builtins(value: object) -> Any:
     """Raises TypeError for what JSON can't hold."""
-    return msgspec.to_builtins(value, enc_hook=_dump_model)
+    if type(value) is not dict and pydantic_types.is_one(type(value)):
+        return pydantic_types.dump(value)  # msgspec would take its dataclasses for plain ones.
+    return msgspec.to_builtins(value, enc_hook=_dump_custom)
 
 
 class Codec:
+    """Raises ConfigError for a type that no JSON could fit."""
+
     def __init__(self, type: Any) -> None:
         self.name = getattr(type, "__name__", "the declared type")
+        self._reader: pydantic_types.Reader | None = None
         try:
-            self._decoder = msgspec.json.Decoder(type, dec_hook=_load_model)
-        except (TypeError, NameError):
-            raise ConfigError(f"{self.name} is not a type that can be read from JSON.") from None
+            if pydantic_types.appears_in(type):
+                self._reader = pydantic_types.reader(type)
+                obstacle = self._reader.unreadable_class()
+            else:
+                self._decoder = msgspec.json.Decoder(type, dec_hook=_load_custom)
+                obstacle = _unreadable_class(msgspec.inspect.type_info(type), set())
+        except (TypeError, NameError) as error:  # These speak of types alone.
+            raise ConfigError(f"Can't read {self.name} from JSON: {error}") from None
+        if obstacle is not None:
+            raise ConfigError(
+                f"Can't read {self.name} from JSON, which can't hold a {obstacle.__name__}; "
+                "use JSON's own types, a dataclass, a msgspec Struct or a Pydantic 2 model."
+            )
+
+    @property
+    def may_be_object(self) -> bool:
+        """Whether a JSON object could fit."""
+        if self._reader is not None:
+            return self._reader.may_be_object
+        return _may_be_object(msgspec.inspect.type_info(self._decoder.type))
 
     def decode(self, encoded: bytes) -> Any:
         try:
+            if self._reader is not None:
+                return self._reader.read(encoded)
             return self._decoder.decode(encoded)
+        except pydantic_types.Invalid as error:
+            raise Misfit(f"{self.name}{error}") from None
         except msgspec.ValidationError as error:
             raise Misfit(self.name + _detail(str(error))) from None
 
@@ -46,19 +73,46 @@ def _detail(message: str) -> str:
     return detail
 
 
-def _is_model(type: Any) -> bool:
-    """Pydantic is never imported here: an app that has models has imported it."""
-    pydantic = sys.modules.get("pydantic")
-    return pydantic is not None and issubclass(type, pydantic.BaseModel)
+def _may_be_object(info: msgspec.inspect.Type) -> bool:
+    kinds = msgspec.inspect
+    if isinstance(info, kinds.Metadata):
+        return _may_be_object(info.type)
+    if isinstance(info, kinds.UnionType):
+        return any(map(_may_be_object, info.types))
+    if isinstance(info, kinds.StructType):
+        return not info.array_like
+    if isinstance(info, kinds.NamedTupleType):
+        return False
+    anything = isinstance(info, kinds.AnyType | kinds.RawType | kinds.CustomType)
+    return anything or hasattr(info, "fields") or hasattr(info, "key_type")
 
 
-def _dump_model(value: Any) -> Any:
-    if not _is_model(type(value)):
+def _unreadable_class(info: msgspec.inspect.Type, seen: set[int]) -> type | None:
+    """A class that every value of this type must hold, and that nothing can decode."""
+    if id(info) in seen:
+        return None
+    seen.add(id(info))
+    if isinstance(info, msgspec.inspect.Metadata):
+        return _unreadable_class(info.type, seen)
+    if isinstance(info, msgspec.inspect.CustomType):
+        if pydantic_types.is_one(info.cls):
+            return pydantic_types.reader(info.cls).unreadable_class()
+        return None if info.cls is object else info.cls
+    for field in getattr(info, "fields", ()):
+        if field.required and (found := _unreadable_class(field.type, seen)):
+            return found
+    return None
+
+
+def _dump_custom(value: Any) -> Any:
+    if not pydantic_types.is_one(type(value)):
         raise TypeError
-    return value.model_dump(mode="json", by_alias=True, round_trip=True)
+    return pydantic_types.dump(value)
 
 
-def _load_model(type: Any, value: Any) -> Any:
-    if not _is_model(type):
+def _load_custom(type: Any, value: Any) -> Any:
+    if type is object:
+        return value
+    if not pydantic_types.is_one(type):
         raise TypeError
-    return type.model_validate_json(msgspec.json.encode(value))
+    return pydantic_types.reader(type).read(msgspec.json.encode(value))

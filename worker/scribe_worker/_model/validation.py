@@ -93,6 +93,8 @@ def encode_value(value: object, what: str) -> bytes:
         encoded = msgspec.json.encode(plain)
     except RecursionError:
         raise _too_deep(what) from None
+    except InvalidJob:
+        raise
     except (TypeError, ValueError):
         raise InvalidJob(f"A {what} may hold only JSON values and valid Unicode text.") from None
     if len(encoded) > PAYLOAD_BYTES:
