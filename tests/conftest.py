@@ -23,7 +23,8 @@ def surreal(request):
 def scribe_servers(tmp_path_factory, surreal):
     """One database and one Valkey for each pytest process. Every test has a realm of its own."""
     with TestServers(tmp_path_factory.mktemp("servers"), surreal).running() as servers:
-        yield servers.environment
+        # Named, so that tests share it and the schema is installed once.
+        yield servers.environment | {"SURREAL_DATABASE": "scribe"}
 
 
 @pytest.fixture

@@ -26,12 +26,17 @@ def scribe(
     tmp_path_factory: pytest.TempPathFactory,
     monkeypatch: pytest.MonkeyPatch,
 ) -> Iterator["Sandbox"]:
-    """An empty realm on real servers, which `connect()` finds through the environment."""
+    """An empty database on real servers, which `connect()` finds through the environment.
+
+    If `scribe_servers` names a SURREAL_DATABASE, tests share that, and each has its own realm.
+    """
     from scribe_worker.testing import Sandbox
 
+    unique = uuid.uuid4().hex
     environment = {
+        "SURREAL_DATABASE": f"test_{unique}",
         **scribe_servers,
-        "WORKER_REALM": f"test-{uuid.uuid4().hex}",
+        "WORKER_REALM": f"test-{unique}",
         "WORKER_HEARTBEAT_FILE": str(tmp_path_factory.mktemp("scribe") / "heartbeat"),
     }
     for name, value in environment.items():
@@ -39,3 +44,5 @@ def scribe(
     sandbox = Sandbox(environment)
     with sandbox.jobs:
         yield sandbox
+        if "SURREAL_DATABASE" not in scribe_servers:
+            sandbox.jobs.transaction(f"REMOVE DATABASE test_{unique}")

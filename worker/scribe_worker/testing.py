@@ -2,28 +2,36 @@
 
 import asyncio
 import contextvars
+import math
 import os
-import signal as signals
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
-from collections.abc import Awaitable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
 
-from scribe_worker._executor import invoke
+import msgspec
+
+from scribe_worker._executor import invoke, stepping
 from scribe_worker._executor.frames import Run
+from scribe_worker._executor.lifespans import Lifespans
 from scribe_worker._executor.process import Process
 from scribe_worker._executor.run_context import RunContext
-from scribe_worker._executor.stepping import Trip, step_through
 from scribe_worker._model import validation
+from scribe_worker._model.rows import Pass
+from scribe_worker._testing import failures
+from scribe_worker._testing.memory import RecordingMemory
 from scribe_worker.app import App
 from scribe_worker.blocking import BlockingClient, connect_blocking
 from scribe_worker.errors import InvalidJob
-from scribe_worker.job import Done, Next, Park, Retry, Signal, Stopped, Wait
+from scribe_worker.job import Child, Done, Next, Park, Retry, Signal, Stopped, Wait, Wake
 from scribe_worker.job_type import TypeName, name_of
+from scribe_worker.records import JobState, Progress
 from scribe_worker.settings import VARIABLES, producer_settings
 
 __all__ = ["Result", "Sandbox", "run_handler", "run_handler_async"]
@@ -34,98 +42,198 @@ class Result:
     outcome: Done[Any] | Next[Any] | Retry[Any] | Park[Any] | Wait | None
     counts: dict[str, int]
     stopped: bool = False  # The signal was set, so a worker would discard the outcome.
+    saved: Any = None  # What the pass last saved, as plain JSON values.
+    statements: list[tuple[str, dict[str, Any]]] = field(default_factory=list)  # From `save`.
+    wakes: list[Wake] = field(default_factory=list)  # From `save` and `Wait`.
+    progress: Progress | None = None
+
+
+class _Options(TypedDict, total=False):
+    payload: Any
+    attempts: int
+    realm: str
+    group: str
+    now: datetime | None
+    signal: Signal | None
+    resources: Mapping[str, Any]  # Given, they take the place of the app's lifespans.
+    saved: Any
+    children: Sequence[Child] | None
+
+
+def run_handler(app: App, type: TypeName, key: str = "test", **options: Unpack[_Options]) -> Result:
+    """Run a handler once, with its app's lifespans and middleware. Errors propagate.
+
+    Its payload and outcome are checked as a worker checks them. What it would commit with `save`
+    or `Wait` is returned instead. Only `job.client` needs servers.
+    """
+    trial = _Trial(app, type, key, options)
+    with asyncio.Runner() as runner:
+
+        def complete(awaitable: Awaitable[Any], context: contextvars.Context) -> Any:
+            return stepping.finish(stepping.start(runner.get_loop(), awaitable, context))
+
+        return trial.step_through(complete)
 
 
 async def run_handler_async(
-    app: App,
-    type: TypeName,
-    key: str = "test",
-    *,
-    payload: Any = None,
-    attempts: int = 0,
-    realm: str = "default",
-    now: datetime | None = None,
-    signal: Signal | None = None,
+    app: App, type: TypeName, key: str = "test", **options: Unpack[_Options]
 ) -> Result:
-    """Run a handler once, checking its payload and outcome as a worker does. Errors propagate."""
-    registry = app._freeze()
-    name = name_of(type)
-    if name not in registry.handlers:
-        raise InvalidJob(f"The app has no handler for {name}.")
-    signal = Signal() if signal is None else signal
-    run = Run(
-        serial=0,
-        type=name,
-        key=key,
-        queue="default",
-        generation=str(uuid.uuid4()),
-        attempts=attempts,
-        now=now or datetime.now(UTC),
-        payload=validation.encode_payload({} if payload is None else payload),
-    )
-    context = RunContext(Process(registry, producer_settings(realm=realm)), run, lambda *_: None)
-    try:
-        returned, _ = await _call(context, signal)
-    except Stopped:
-        return Result(None, context.job_for_hooks().counts, stopped=True)
-    finally:
-        await context.process.close_client()
-    return Result(returned, context.job_for_hooks().counts, signal.is_set())
-
-
-async def _call(context: RunContext, signal: Signal) -> invoke.Called:
-    if context.handler.is_async:
-        return await invoke.call(context, signal, invoke.already_on_loop)
+    """`run_handler`, on the caller's event loop. A blocking handler gets a thread."""
+    trial = _Trial(app, type, key, options)
+    if trial.is_async:
+        return await trial.run(stepping.already_on_loop)
     loop = asyncio.get_running_loop()
 
-    def complete(awaitable: Awaitable[Any], _: contextvars.Context) -> Any:
-        async def awaited() -> Any:
-            return await awaitable
+    def complete(awaitable: Awaitable[Any], context: contextvars.Context) -> Any:
+        async def in_context() -> Any:
+            return await stepping.start(loop, awaitable, context)
 
-        return asyncio.run_coroutine_threadsafe(awaited(), loop).result()
+        return asyncio.run_coroutine_threadsafe(in_context(), loop).result()
 
-    calling = invoke.call(context, signal, Trip)
-    return await asyncio.to_thread(step_through, calling, contextvars.copy_context(), complete)
+    return await asyncio.to_thread(trial.step_through, complete)
 
 
-def run_handler(app: App, type: TypeName, key: str = "test", **options: Any) -> Result:
-    """`run_handler_async`, for tests that have no event loop."""
-    return asyncio.run(run_handler_async(app, type, key, **options))
+class _Trial:
+    """One run, outside any executor."""
+
+    def __init__(self, app: App, type: TypeName, key: str, options: _Options) -> None:
+        if unknown := options.keys() - _Options.__annotations__.keys():
+            raise TypeError(f"run_handler has no option {min(unknown)!r}.")
+        registry = app._freeze()
+        handler = registry.handlers.get(name_of(type))
+        if handler is None:
+            raise InvalidJob(f"The app has no handler for {type}.")
+        self.is_async = handler.is_async
+        self._signal = options.get("signal")
+        self._progress: Progress | None = None
+        self._memory = RecordingMemory(options.get("saved"), options.get("children"))
+        self._lifespans = Lifespans(
+            () if "resources" in options else registry.lifespans, on_broken=lambda: None
+        )
+        self._process = Process(registry, producer_settings(realm=options.get("realm")))
+        self._process.resources.update(options.get("resources", {}))
+        payload = options.get("payload")
+        saved = self._memory.saved
+        run = Run(
+            serial=0,
+            type=handler.type.name,
+            key=key,
+            queue=handler.type.queue or self._process.settings.queue,
+            generation=str(uuid.uuid4()),
+            attempts=options.get("attempts", 0),
+            now=options.get("now") or datetime.now(UTC),
+            payload=validation.encode_payload({} if payload is None else payload),
+            group=options.get("group", ""),
+            pass_=None if saved is None else Pass(value=saved.decode()),
+        )
+        self._context = RunContext(self._process, run, self._on_progress)
+        self._context.memory = self._memory
+        self._context.most_reports = math.inf
+
+    def step_through(self, complete: Callable[[Any, contextvars.Context], Any]) -> Result:
+        return stepping.step_through(self.run(stepping.Trip), contextvars.copy_context(), complete)
+
+    async def run(self, on_loop: stepping.OnLoop) -> Result:
+        signal = Signal() if self._signal is None else self._signal
+        returned = None
+        stopped = False
+        try:
+            self._process.resources.update(await self._lifespans.open(on_loop))
+            if self.is_async:
+                called = await on_loop(invoke.call(self._context, signal, stepping.already_on_loop))
+            else:
+                called = await invoke.call(self._context, signal, on_loop)
+            returned = called.returned
+        except Stopped:
+            stopped = True
+        finally:
+            errors = await self._lifespans.close(on_loop)
+            await self._process.close_clients(on_loop)
+        if errors:
+            raise errors[0]
+        saved = self._memory.saved
+        return Result(
+            outcome=returned,
+            counts=self._context.job_for_hooks().counts,
+            stopped=stopped or signal.is_set(),
+            saved=None if saved is None else msgspec.json.decode(saved),
+            statements=self._memory.statements,
+            wakes=self._memory.wakes,
+            progress=self._progress,
+        )
+
+    def _on_progress(self, _: int, progress: Progress) -> None:
+        self._progress = progress
 
 
 class Sandbox:
-    """A realm of its own on real servers. The pytest fixture `scribe` provides one."""
+    """A place of its own on real servers. The pytest fixture `scribe` provides one."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.environment = dict(environment)
         given = {name: environment.get(variable) for name, variable in VARIABLES.items()}
         self.jobs: BlockingClient = connect_blocking(**given)
 
-    def run_until_idle(self, app: str, *, queue: str | None = None, timeout: float = 60) -> None:
-        """Run a real worker on `MODULE:ATTR` until no job of its queue is due, then drain it.
+    def run_until_idle(
+        self, app: str, *, queue: str | None = None, timeout: float = 60, raise_errors: bool = False
+    ) -> None:
+        """Run a real worker on `MODULE:ATTR` until no job of its queues is due, then drain it.
 
-        Jobs that are backing off or scheduled for later don't count as due.
+        Jobs that are backing off or scheduled for later don't count as due. A failure's traceback
+        is in the worker's output. With `raise_errors`, the first is also raised here.
         """
-        queue = queue or self.jobs.queue
-        heartbeat = self.environment["WORKER_HEARTBEAT_FILE"]
-        environment = os.environ | self.environment | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        command = [sys.executable, "-m", "scribe_worker", "--app", app, "--queue", queue]
+        queues = list(producer_settings(queue=queue or self.environment.get("WORKER_QUEUE")).queues)
+        heartbeat = Path(self.environment["WORKER_HEARTBEAT_FILE"])
+        fixed = self.environment | {
+            "WORKER_APP": failures.WATCHED_APP if raise_errors else app,
+            "WORKER_QUEUE": ",".join(queues),
+        }
+        command = [sys.executable, "-m", "scribe_worker", "dev-worker", *fixed]
         deadline = time.monotonic() + timeout
-        with subprocess.Popen(command, env=environment) as worker:
-            try:
-                while (due := self._due(queue)) or not os.path.exists(heartbeat):  # noqa: PTH110
-                    if worker.poll() is not None:
-                        raise RuntimeError(f"The worker exited with code {worker.returncode}.")
-                    if time.monotonic() > deadline:
-                        raise TimeoutError(f"After {timeout:g} s, these jobs are still due: {due}")
-                    time.sleep(0.05)
-            finally:
-                worker.send_signal(signals.SIGTERM)
+        with tempfile.TemporaryDirectory() as folder:
+            environment = {
+                **os.environ,
+                **fixed,
+                **failures.environment(app, folder),
+                "PYTHONPATH": os.pathsep.join(sys.path),
+            }
+            with subprocess.Popen(command, env=environment) as worker:
+                try:
+                    while (due := self._due(queues)) or not heartbeat.exists():
+                        failures.raise_first(folder)
+                        if worker.poll() is not None:
+                            raise RuntimeError(f"The worker exited with code {worker.returncode}.")
+                        if time.monotonic() > deadline:
+                            raise TimeoutError(
+                                f"After {timeout:g} s, these jobs are still due: {due}"
+                            )
+                        time.sleep(0.05)
+                finally:
+                    worker.terminate()
+            failures.raise_first(folder)
 
-    def _due(self, queue: str) -> list[Any]:
+    def make_due(self, type: TypeName | None = None, *, within: float = math.inf) -> int:
+        """Make due the jobs that would be in `within` seconds, and return how many there were.
+
+        That is those scheduled for later or backing off, and not the parked, dead or waiting.
+        """
+        now = datetime.now(UTC)
+        moved = 0
+        after = None
+        while True:
+            page = self.jobs.list_jobs(type=type, after=after)
+            for job in page.items:
+                is_later = job.state in (JobState.SCHEDULED, JobState.RETRYING)
+                if is_later and (job.run_at - now).total_seconds() <= within:
+                    moved += self.jobs.retry(job.type, job.key)
+            after = page.after
+            if after is None:
+                return moved
+
+    def _due(self, queues: list[str]) -> list[Any]:
         [due] = self.jobs.transaction(
             "SELECT type, key FROM background_job "
-            "WHERE realm = $realm AND queue = $queue AND runAt <= time::now() LIMIT 5",
-            {"realm": self.jobs.realm, "queue": queue},
+            "WHERE realm = $realm AND queue IN $queues AND runAt <= time::now() LIMIT 5",
+            {"realm": self.jobs.realm, "queues": queues},
         )
         return list(due)

@@ -1,6 +1,5 @@
 """Handlers that log and print as applications do."""
 
-import ctypes
 import logging
 import os
 import sys
@@ -41,12 +40,6 @@ def says(job, signal):
 def long(job, signal):
     for number in range(40):
         logger.info("long_line", number=number, text=job.key * 10_000)
-
-
-@app.handler("prints")
-def prints(job, signal):
-    ctypes.CDLL(None).printf(b"from C\n")
-    print("no line break", end="")
 
 
 @app.handler("dies")

@@ -99,6 +99,7 @@ class Ended(Frame):
     may_have_saved: bool = False
     reporting: bool = False  # Its on_failure hooks are still to run. `Reported` follows.
     blocked_seconds: float = 0  # For how long a shared event loop stood still during the run.
+    left_tasks: bool = False  # Tasks that it or an earlier run started are still running.
 
 
 class Reported(Frame):

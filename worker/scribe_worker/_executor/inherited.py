@@ -15,7 +15,7 @@ from typing import Any
 ADVICE = "make it in an @app.lifespan, or on first use"
 
 # These libraries start their threads again after a fork, or need them only in the parent.
-_FORK_AWARE_THREADS = ("Otel", "sentry", "loguru-writer-")
+_FORK_AWARE = ("opentelemetry.", "sentry_sdk.", "loguru.")
 
 
 @dataclass
@@ -57,7 +57,8 @@ def watching() -> Iterator[Inherited]:
         if inode not in sockets and (peer := _peer(descriptor)):
             found.sockets.append(peer)
     for thread in threading.enumerate():
-        if thread not in threads and not thread.name.startswith(_FORK_AWARE_THREADS):
+        owner = str(getattr(getattr(thread, "_target", None), "__module__", ""))
+        if thread not in threads and not owner.startswith(_FORK_AWARE):
             found.threads.append(thread.name)
     found.generators = _unseeded_generators(entropy)
 

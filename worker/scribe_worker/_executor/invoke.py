@@ -1,7 +1,6 @@
 """The one path by which a handler is called, whether it is async, blocking or under test."""
 
 import inspect
-from collections.abc import Awaitable, Callable
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -12,6 +11,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from scribe_worker._executor.run_context import RunContext
+from scribe_worker._executor.stepping import OnLoop
 from scribe_worker._model import outcomes, validation
 from scribe_worker._model.codec import Misfit
 from scribe_worker._model.outcomes import Outcome
@@ -19,9 +19,6 @@ from scribe_worker._observe import log, tracing
 from scribe_worker.errors import PublicError
 from scribe_worker.job import Done, Job, Next, Park, Retry, Signal, Wait
 from scribe_worker.records import Failure
-
-# Makes something awaitable from here. For a blocking handler, that is a trip to the event loop.
-OnLoop = Callable[[Awaitable[Any]], Awaitable[Any]]
 
 
 class InvalidOutcome(PublicError):
@@ -31,10 +28,6 @@ class InvalidOutcome(PublicError):
 class Called(NamedTuple):
     returned: Any
     outcome: Outcome
-
-
-def already_on_loop(awaitable: Awaitable[Any]) -> Awaitable[Any]:
-    return awaitable
 
 
 async def call(context: RunContext, signal: Signal, on_loop: OnLoop) -> Called:
@@ -70,8 +63,7 @@ async def report_failure(
             if inspect.isawaitable(result):
                 await on_loop(result)
         except BaseException as raised:
-            log.error("hook_failed", hook="on_failure", diagnostic=log.diagnose(raised))
-            log.handler_raised(raised)
+            log.error("hook_failed", hook="on_failure", **log.explain(raised))
 
 
 async def _call_handler(

@@ -5,21 +5,21 @@ import contextvars
 import faulthandler
 import os
 from collections import deque
-from collections.abc import Awaitable
-from contextlib import ExitStack
+from collections.abc import Awaitable, Coroutine
 from typing import Any, assert_never
 
 import msgspec
 import uvloop
 from setproctitle import setproctitle
 
-from scribe_worker._executor import frames, invoke
+from scribe_worker._executor import frames, invoke, stepping
 from scribe_worker._executor.frames import Question, Request, Run
+from scribe_worker._executor.lifespans import Lifespans
 from scribe_worker._executor.process import Process
 from scribe_worker._executor.replies import Replies
 from scribe_worker._executor.run_context import RunContext
 from scribe_worker._executor.runs import Runs
-from scribe_worker._executor.stepping import Trip, step_through
+from scribe_worker._executor.stepping import Trip
 from scribe_worker._loading import run_checks
 from scribe_worker._model import failure
 from scribe_worker._model.registry import Registry
@@ -28,6 +28,7 @@ from scribe_worker.client import Client
 from scribe_worker.settings import Settings
 
 READ_BYTES = 65536
+NO_RUN = -1  # The serial number for work that no Stop can name.
 
 
 class ExecutorLoop:
@@ -47,9 +48,8 @@ class ExecutorLoop:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._idling = False  # The loop is running only to wait for the next of those.
         self._closed = False
-        self._plain_lifespans = ExitStack()
-        self._living: asyncio.Task[None] | None = None
-        self._leaving = asyncio.Event()
+        self._lifespans = Lifespans(registry.lifespans, self._on_broken_lifespan)
+        self._context = contextvars.copy_context()  # The lifespans'. Each run gets a copy.
 
     def serve(self) -> None:
         faulthandler.enable(self._faults, all_threads=False)
@@ -57,7 +57,9 @@ class ExecutorLoop:
         self._replies.send(frames.Ready())
         while request := self._next_outside():
             if isinstance(request, Run):
-                self._step_through(request.serial, self._runs.run(request, Trip))
+                self._step_through(
+                    self._runs.run(request, Trip), request.serial, self._context.copy()
+                )
             else:
                 self._answer(request)
         self._leave()
@@ -68,20 +70,32 @@ class ExecutorLoop:
                 self._read()
             else:
                 self._idling = True
-                self._loop.run_forever()
+                stepping.spin(self._loop)
                 self._idling = False
         return self._outside.popleft() if self._outside else None
 
     def _has_news(self) -> bool:
-        return bool(self._outside) or (self._closed and not self._runs.any_active)
+        leaving = self._closed or self._runs.spoiled
+        return bool(self._outside) or (leaving and not self._runs.any_active)
 
     def _stop_idling(self, _: object = None) -> None:
         if self._loop is not None and self._idling and self._has_news():
             self._loop.stop()
 
+    def _stop_after_runs(self) -> None:
+        for task in self._runs.tasks():
+            task.add_done_callback(self._stop_idling)
+
+    def _on_broken_lifespan(self) -> None:
+        """Leave once idle, since its resources are closed. The supervisor starts another."""
+        self._runs.spoiled = True
+        self._stop_after_runs()
+        self._stop_idling()
+
     def _event_loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
             self._loop = uvloop.new_event_loop()
+            self._loop.set_task_factory(self._runs.strays.create_task)  # type: ignore[arg-type]
             if not self._closed:
                 self._loop.add_reader(self._input, self._read)
         return self._loop
@@ -92,8 +106,7 @@ class ExecutorLoop:
             self._closed = True
             if self._loop is not None:
                 self._loop.remove_reader(self._input)
-                for task in self._runs.tasks():
-                    task.add_done_callback(self._stop_idling)
+                self._stop_after_runs()
         for request in self._reader.feed(data):
             self._accept(request)
         self._stop_idling()
@@ -103,15 +116,22 @@ class ExecutorLoop:
             if self._loop is not None:
                 self._runs.stop(request, self._loop)
         elif isinstance(request, Run) and self._process.registry.handlers[request.type].is_async:
-            self._runs.start_task(request, self._event_loop())
+            self._runs.start_task(request, self._event_loop(), self._context.copy())
+            if self._runs.spoiled:
+                self._stop_after_runs()
         else:
             self._outside.append(request)
 
-    def _step_through(self, serial: int, coroutine: Any) -> None:
+    def _step_through(
+        self, coroutine: Coroutine[Any, Any, Any], serial: int, context: contextvars.Context
+    ) -> Any:
         def complete(awaitable: Awaitable[Any], context: contextvars.Context) -> Any:
             return self._runs.complete(serial, self._event_loop(), awaitable, context)
 
-        step_through(coroutine, contextvars.copy_context(), complete)
+        return stepping.step_through(coroutine, context, complete)
+
+    def _on_loop(self, awaitable: Awaitable[Any]) -> None:
+        stepping.finish(stepping.start(self._event_loop(), awaitable, self._context.copy()))
 
     def _answer(self, question: Question) -> None:
         answer = frames.Answer()
@@ -120,9 +140,9 @@ class ExecutorLoop:
                 case frames.OpenLifespans():
                     self._open_lifespans()
                 case frames.RunChecks():
-                    self._event_loop().run_until_complete(run_checks(self._process.registry))
+                    self._on_loop(run_checks(self._process.registry))
                 case frames.RunStartups():
-                    self._event_loop().run_until_complete(self._run_startups())
+                    self._on_loop(self._run_startups())
                 case frames.ReportFailure():
                     self._report(question)
                 case _:
@@ -136,19 +156,12 @@ class ExecutorLoop:
         self._replies.send(answer)
 
     def _open_lifespans(self) -> None:
-        if self._process.needs_loop:
-            loop = self._event_loop()
-            opened = loop.create_future()
-            self._living = loop.create_task(self._process.live(opened, self._leaving))
-            first = asyncio.wait([opened, self._living], return_when=asyncio.FIRST_COMPLETED)
-            loop.run_until_complete(first)
-            if not opened.done():
-                living = self._living
-                self._living = None
-                living.result()
-        else:
-            self._process.enter_plain(self._plain_lifespans)
-        self._runs.forget_growth()
+        try:
+            opening = self._lifespans.open(Trip)
+            self._process.resources = self._step_through(opening, NO_RUN, self._context)
+        except BaseException:
+            self._step_through(self._close_lifespans(), NO_RUN, self._context)
+            raise
 
     async def _run_startups(self) -> None:
         async with Client(self._process.settings) as jobs:
@@ -159,26 +172,19 @@ class ExecutorLoop:
         run = report.run
         context = RunContext(self._process, run, lambda *_: None)
         log.context.update(type=run.type, key=run.key)
-        self._step_through(run.serial, invoke.report_failure(context, report.failure, None, Trip))
+        reporting = invoke.report_failure(context, report.failure, None, Trip)
+        self._step_through(reporting, run.serial, self._context.copy())
         log.context.clear()
 
     def _leave(self) -> None:
         """The supervisor kills an executor that takes too long over this."""
         self._replies.flush()
-        tracing.flush(frames.HOOK_SECONDS / 2)  # First, in case a lifespan never closes.
-        try:
-            self._plain_lifespans.close()
-            if self._loop is not None:
-                self._loop.run_until_complete(self._close_on_loop())
-            self._process.close_blocking_client()
-        except BaseException as error:
-            log.error("hook_failed", hook="lifespan", diagnostic=log.diagnose(error))
-            log.handler_raised(error)
-        tracing.flush(frames.HOOK_SECONDS / 2)
-        log.flush()
+        tracing.flush(frames.HOOK_SECONDS / 5)  # First too, in case a lifespan never closes.
+        self._step_through(self._close_lifespans(), NO_RUN, self._context)
+        self._step_through(self._process.close_clients(Trip), NO_RUN, self._context)
+        tracing.flush(frames.HOOK_SECONDS)
+        log.close()
 
-    async def _close_on_loop(self) -> None:
-        self._leaving.set()
-        if self._living is not None:
-            await self._living
-        await self._process.close_client()
+    async def _close_lifespans(self) -> None:
+        for error in await self._lifespans.close(Trip):
+            log.error("hook_failed", hook="lifespan", **log.explain(error))

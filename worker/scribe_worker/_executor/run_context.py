@@ -36,6 +36,8 @@ class Overtaken(Stopped):
 
 
 class RunContext:
+    most_reports: float = REPORTS_A_SECOND
+
     def __init__(
         self, process: Process, run: Run, on_progress: Callable[[int, Progress], None]
     ) -> None:
@@ -86,7 +88,7 @@ class RunContext:
             self._reports_second = second
             self._reports = 0
         self._reports += 1
-        if self._reports <= REPORTS_A_SECOND or done == total:
+        if self._reports <= self.most_reports or done == total:
             plain_total = None if total is None else _plain(total)
             self._on_progress(self.run.serial, Progress(_plain(done), plain_total))
 

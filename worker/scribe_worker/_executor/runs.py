@@ -12,11 +12,13 @@ from typing import Any
 
 from setproctitle import setproctitle
 
-from scribe_worker._executor import frames, invoke
+from scribe_worker._executor import frames, invoke, stepping
 from scribe_worker._executor.frames import Run
 from scribe_worker._executor.process import Process
 from scribe_worker._executor.replies import Replies
 from scribe_worker._executor.run_context import RunContext
+from scribe_worker._executor.strays import Strays
+from scribe_worker._executor.surroundings import Surroundings
 from scribe_worker._model import failure
 from scribe_worker._model.outcomes import Outcome, Raised
 from scribe_worker._observe import log
@@ -45,13 +47,16 @@ class _PipeSignal(Signal):
 
 class Runs:
     def __init__(self, process: Process, replies: Replies, input: int, title: str) -> None:
+        self.strays = Strays()
+        self.spoiled = False  # A run has left the process unfit for another.
         self._process = process
         self._replies = replies
         self._title = title
         self._own_signal = _PipeSignal(input)  # For a run that has the executor to itself.
         self._signals: dict[int, Signal] = {}
         self._tasks: dict[int, asyncio.Task[Any]] = {}  # What each run is waiting for.
-        self._peak_before = _peak_bytes()
+        self._peak_before = 0
+        self._surroundings: Surroundings | None = None
         self._blocked_seconds = 0.0
         self._ticking = False
 
@@ -62,11 +67,12 @@ class Runs:
     def tasks(self) -> list[asyncio.Task[Any]]:
         return list(self._tasks.values())
 
-    def forget_growth(self) -> None:
-        """What the executor holds now is no run's doing."""
+    def _note_baseline(self) -> None:
+        """What the executor holds before its first run is no run's doing."""
+        self._surroundings = Surroundings()
         self._peak_before = _peak_bytes()
 
-    def start_task(self, run: Run, loop: asyncio.AbstractEventLoop) -> None:
+    def start_task(self, run: Run, loop: asyncio.AbstractEventLoop, context: Context) -> None:
         """Run an async handler. A task has a context, and cancellations, of its own."""
         shared = self._process.registry.handlers[run.type].policy.per_slot > 1
         if shared:
@@ -75,8 +81,8 @@ class Runs:
                 self._ticking = True
                 setproctitle(f"{self._title} [{run.type}]")
                 self._tick(loop, time.monotonic())
-        task = loop.create_task(self.run(run, invoke.already_on_loop, loop if shared else None))
-        self._tasks[run.serial] = task
+        running = self.run(run, stepping.already_on_loop, loop if shared else None)
+        self._tasks[run.serial] = asyncio.Task(running, loop=loop, context=context)
 
     def complete(
         self,
@@ -86,9 +92,9 @@ class Runs:
         context: Context,
     ) -> Any:
         """Await something for a blocking run."""
-        self._tasks[serial] = loop.create_task(_awaited(awaitable), context=context)
+        self._tasks[serial] = stepping.start(loop, awaitable, context)
         try:
-            return loop.run_until_complete(self._tasks[serial])
+            return stepping.finish(self._tasks[serial])
         finally:
             del self._tasks[serial]
 
@@ -98,18 +104,20 @@ class Runs:
         loop.call_later(stop.grace / 2, self._cancel, stop, loop)
 
     async def run(
-        self, run: Run, on_loop: invoke.OnLoop, shared: asyncio.AbstractEventLoop | None = None
+        self, run: Run, on_loop: stepping.OnLoop, shared: asyncio.AbstractEventLoop | None = None
     ) -> None:
         """A run's whole life. `shared` is the loop, if other runs are on it too."""
         context = RunContext(self._process, run, self._send_progress)
+        if self._surroundings is None:
+            self._note_baseline()
         names = {"type": run.type, "key": run.key}
+        log.task_context.set(names)
         if shared is None:
             signal: Signal = self._own_signal
             setproctitle(f"{self._title} [{run.type}]")
             log.context.update(names)
         else:
             signal = self._signals[run.serial]
-            log.task_context.set(names)
         if context.handler.policy.counts_starts:
             self._replies.send(frames.Started(run.serial))
 
@@ -124,6 +132,9 @@ class Runs:
             os._exit(1)
 
         ended = self._ended(context, outcome)
+        if len(self._signals) <= 1:  # No other run is under way.
+            ended.left_tasks = self.strays.any_left()
+            self._put_back()
         ended.blocked_seconds = self._blocked_seconds - blocked_before
         # The supervisor reports a timeout, and a run stopped for another reason has not failed.
         if error is not None and ended.outcome is not None and not signal.is_set():
@@ -134,6 +145,8 @@ class Runs:
             if shared is not None:  # Killing the executor for a hook would cost other runs.
                 shared.call_later(frames.HOOK_SECONDS, self._tasks[run.serial].cancel)
             await invoke.report_failure(context, outcome.failure, error, on_loop)
+            if len(self._signals) <= 1:
+                self._put_back()
             self._send(frames.Reported(run.serial), shared)
 
         self._tasks.pop(run.serial, None)
@@ -142,6 +155,14 @@ class Runs:
             setproctitle(self._title)
         else:
             del self._signals[run.serial]
+
+    def _put_back(self) -> None:
+        assert self._surroundings is not None
+        log.flush()
+        try:
+            self._surroundings.restore()
+        except OSError:
+            self.spoiled = True
 
     def _ended(self, context: RunContext, outcome: Outcome) -> frames.Ended:
         ended = frames.Ended(context.run.serial, None if context.overtaken else outcome)
@@ -154,7 +175,6 @@ class Runs:
 
     def _send(self, frame: frames.Frame, shared: asyncio.AbstractEventLoop | None) -> None:
         if shared is None:
-            log.flush()
             self._replies.send(frame)
         else:
             self._replies.send_soon(frame, shared)
@@ -189,10 +209,6 @@ def _failed(error: BaseException) -> Raised:
     if not isinstance(error, Stopped):
         log.handler_raised(error)
     return Raised(failure.describe(error), give_up=isinstance(error, GiveUp))
-
-
-async def _awaited(awaitable: Awaitable[Any]) -> Any:
-    return await awaitable
 
 
 def _awaiting(task: asyncio.Task[Any]) -> Iterator[failure.Frame]:

@@ -70,17 +70,19 @@ def locate(innermost_first: Iterable[Frame]) -> str | None:
     """Name the innermost frame of the application, or failing that of the worker."""
     frames = list(innermost_first)
     own = [frame for frame in frames if frame[0].startswith(_OURS)]
-    application = [
-        frame
-        for frame in frames
-        if frame not in own
-        and (frame[0].startswith(tuple(_app_paths)) or not frame[0].startswith(_LIBRARIES))
-    ]
+    application = [frame for frame in frames if is_application(frame[0])]
     for file, line, function in application or own or frames:
         roots = [root for root in sys.path if root and file.startswith(f"{root}/")]
         name = file[len(max(roots, key=len)) + 1 :] if roots else Path(file).name
         return _valid(f"{name}:{line} in {function}"[:300])
     return None
+
+
+def is_application(file: str) -> bool:
+    """Whether a source file is the app's own, and neither a library's nor the worker's."""
+    if file.startswith(_OURS):
+        return False
+    return file.startswith(tuple(_app_paths)) or not file.startswith(_LIBRARIES)
 
 
 def _valid(text: str) -> str:

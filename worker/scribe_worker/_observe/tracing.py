@@ -88,7 +88,7 @@ def _processing(queue: str, attributes: dict[str, Any], traces: Sequence[str]) -
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     links = []
-    for traceparent in traces[-MOST_LINKS:]:
+    for traceparent in traces[:MOST_LINKS]:
         carried = TraceContextTextMapPropagator().extract({"traceparent": traceparent})
         wake = get_current_span(carried).get_span_context()
         if wake.is_valid:

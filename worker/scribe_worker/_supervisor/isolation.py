@@ -79,6 +79,7 @@ class Isolation:
         return granted
 
     async def _run(self, slots: Slots, slot: Slot, suspects: list[Claim], alone: bool) -> None:
+        slot.shed_strays()
         await slots.until(lambda: slots.closed or slot.is_idle)
         try:
             # Their first runs may have saved, so their rows are read again.

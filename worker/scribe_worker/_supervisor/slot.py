@@ -62,6 +62,7 @@ class Slot:
         self._executor: Executor | None = None
         self._reporting: dict[int, asyncio.TimerHandle] = {}  # Runs whose hooks haven't returned.
         self._crowded = False  # Its present runs have not had the executor to themselves.
+        self._has_strays = False  # Tasks that earlier runs started are still going.
         self._leaving = False  # The executor takes no more runs.
         self._closed = False
 
@@ -112,6 +113,7 @@ class Slot:
         lease = claim.lease
         policy = lease.policy
         run = Run(claim, _request(claim), time.monotonic())
+        self._crowded |= self._has_strays
         if policy.per_slot > 1:
             self._crowded |= not self.is_empty
             self.shared_type = claim.row.type
@@ -148,6 +150,12 @@ class Slot:
         self._leaving = True
         self._leave_if_done()
 
+    def shed_strays(self) -> None:
+        """Replace the executor if earlier runs have left tasks in it."""
+        if self._has_strays:
+            self._leaving = True
+            self._leave_if_done()
+
     def hurry(self, grace: float) -> None:
         """Kill the executor after `grace` seconds, whatever it is doing."""
         if self._executor is not None:
@@ -179,6 +187,7 @@ class Slot:
 
     def _on_ended(self, run: Run, ended: frames.Ended) -> None:
         run.ended = ended
+        self._has_strays = ended.left_tasks
         if run.stopped_by and self.shared_type is None:
             return  # Its threads and children must be gone too before its lease is.
         if ended.reporting:
@@ -229,6 +238,7 @@ class Slot:
         for timer in self._reporting.values():
             timer.cancel()
         self._reporting.clear()
+        self._has_strays = False
         self._executor = None
         self._after_runs()
 

@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import json
 import os
 import sys
 import traceback
@@ -16,7 +15,7 @@ import click
 from scribe_worker._model import failure
 from scribe_worker._observe import heartbeat
 from scribe_worker.errors import ConfigError, PublicError
-from scribe_worker.settings import DEV_FILE, Settings, read_secret
+from scribe_worker.settings import DEV_FILE, VARIABLES, Settings, read_secret
 from scribe_worker.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -137,17 +136,22 @@ def dev(data_dir: Path, reload: bool, **options: str | None) -> int:
     if not reload:
         return launch(flags, tracebacks=True, servers=announced)
     log.configure(settings.log_level, settings.log_format, tracebacks=True)
-    command = [sys.executable, "-P", "-m", "scribe_worker", "dev-worker", json.dumps(flags)]
+    fixed = {VARIABLES[name]: str(value) for name, value in flags.items()}
+    os.environ.update(fixed)
+    command = [sys.executable, "-P", "-m", "scribe_worker", "dev-worker", *fixed]
     return reloading.serve(command, announced)
 
 
 @root.command(hidden=True)
-@click.argument("flags")
-def dev_worker(flags: str) -> int:
-    """The worker that `dev --reload` starts and restarts."""
+@click.argument("fixed", nargs=-1)
+def dev_worker(fixed: tuple[str, ...]) -> int:
+    """The worker of `dev --reload` and of tests. The app can't change the variables in FIXED."""
     from scribe_worker._supervisor.launch import launch
 
-    return launch(json.loads(flags), tracebacks=True)
+    flags = {
+        name: os.environ[variable] for name, variable in VARIABLES.items() if variable in fixed
+    }
+    return launch(flags, tracebacks=True)
 
 
 @root.command()

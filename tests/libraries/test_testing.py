@@ -1,0 +1,131 @@
+"""`scribe_worker.testing` and the `scribe` fixture."""
+
+import asyncio
+import contextvars
+import os
+
+import pytest
+
+from scribe_worker import App, Child, Done, Next, Wake
+from scribe_worker.testing import run_handler, run_handler_async
+
+tenant = contextvars.ContextVar("tenant")
+closed = []
+app = App()
+
+
+@app.lifespan
+async def resources():
+    async with asyncio.TaskGroup():
+        yield {"step": 10}
+    closed.append(True)
+
+
+@app.middleware
+async def as_tenant(job):
+    tenant.set(job.group)
+    yield
+
+
+@app.handler("blocking")
+def blocking(job, signal):
+    cursor = (job.blocking.load(int) or 0) + job.resources["step"]
+    job.blocking.save(cursor, "RETURN $n", {"n": cursor}, [Wake("other", tenant.get())])
+    for done in range(100):
+        job.progress(done)
+    children = job.blocking.children()
+    return Next() if children is None else Done(children[0].result)
+
+
+@app.handler("produces")
+async def produces(job, signal):
+    await job.client.wake("other", job.realm)
+    raise KeyError("mine")
+
+
+@pytest.mark.parametrize(
+    "run", [run_handler, lambda *a, **k: asyncio.run(run_handler_async(*a, **k))]
+)
+def test_run_handler_gives_a_blocking_handler_all_that_a_worker_would(run):
+    closed.clear()
+    first = run(app, "blocking", group="acme")
+    assert (first.outcome, first.saved, first.progress.done) == (Next(), 10, 99)
+    assert first.statements == [("RETURN $n", {"n": 10})]
+    assert first.wakes == [Wake("other", "acme", queue="default")]
+    child = Child(type="other", key="k", state="done", result=[1])
+    second = run(app, "blocking", saved=first.saved, children=[child], resources={"step": 1})
+    assert (second.outcome, second.saved) == (Done([1]), 11)
+    assert closed == [True]
+
+
+def test_run_handler_uses_the_fixtures_servers_and_closes_lifespans_after_an_error(scribe):
+    closed.clear()
+    with pytest.raises(KeyError, match="mine"):
+        run_handler(app, "produces")
+    assert closed == [True]
+    assert scribe.jobs.get("other", scribe.jobs.realm)
+
+
+def test_make_due_moves_only_what_time_would(scribe):
+    for key, delay in (("soon", 100), ("late", 10_000), ("parked", 0)):
+        scribe.jobs.wake("t", key, delay=delay)
+    scribe.jobs.park("t", "parked")
+    assert scribe.make_due("other") == 0
+    assert scribe.make_due(within=1000) == 1
+    assert [job.state for job in scribe.jobs.list_jobs().items] == ["scheduled", "parked", "due"]
+    assert scribe.make_due() == 1
+
+
+FAILING = """
+import os
+from scribe_worker import App
+
+os.environ["WORKER_REALM"] = "production"
+app = App()
+
+class Fussy(Exception):
+    def __init__(self, *, text):
+        super().__init__(text)
+
+@app.handler("fussy", backoff=(500, 500))
+def fussy(job, signal):
+    raise Fussy(text=f"attempt {job.attempts}")
+
+app.handler("crashes")(lambda job, signal: os._exit(3))
+"""
+
+
+@pytest.mark.heavy
+def test_a_failure_is_shown_and_can_be_raised(scribe, tmp_path, monkeypatch, capfd):
+    (tmp_path / "failing.py").write_text(FAILING)
+    monkeypatch.syspath_prepend(tmp_path)
+    scribe.jobs.wake("fussy", "k")
+    scribe.run_until_idle("failing:app")
+    assert "Fussy: attempt 0" in capfd.readouterr().err
+    assert scribe.make_due() == 1
+    with pytest.raises(RuntimeError, match="Fussy: attempt 1"):
+        scribe.run_until_idle("failing:app", raise_errors=True)
+    scribe.jobs.wake("crashes", "k", queue="second")
+    with pytest.raises(RuntimeError, match="EXIT_3"):
+        scribe.run_until_idle("failing:app", queue="default,second", raise_errors=True)
+
+
+@pytest.mark.heavy
+def test_the_testing_pages_tests_pass_each_in_a_database_of_its_own(lab, page, scribe_servers):
+    page("testing.md")
+    servers = {name: os.environ[name] for name in scribe_servers if name != "SURREAL_DATABASE"}
+    (lab.directory / "conftest.py").write_text(
+        f"import pytest\n@pytest.fixture\ndef scribe_servers():\n    return {servers}"
+    )
+    assert "5 passed" in lab.run("-m", "pytest", "-q", program="python").stdout
+
+
+def test_the_page_on_hooks_runs_as_shown(lab, page, scribe):
+    page("share-resources.md")
+    scribe.jobs.wake("ledger.add", "good", payload={"n": 1})
+    scribe.jobs.wake("ledger.add", "bad")
+    worker = lab.start(app="tasks:app")
+    assert scribe.jobs.result("ledger.add", "good", timeout=45) == 2
+    assert scribe.jobs.get("ledger.audit", "good").state == "scheduled"
+    worker.wait_for("run_timed", key="good")
+    worker.wait_for("needs_a_look", key="bad", reason="KeyError")

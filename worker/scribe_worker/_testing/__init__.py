@@ -1,0 +1,1 @@
+"""What `scribe_worker.testing` is built from."""

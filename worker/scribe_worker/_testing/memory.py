@@ -1,0 +1,67 @@
+"""Stands in for the store when one handler is run with no servers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from scribe_worker._model import validation
+from scribe_worker._model.wakes import CheckedWake
+from scribe_worker._store.protocol import Statements, StoredChild
+from scribe_worker.client import Client
+from scribe_worker.job import Child, Wake
+from scribe_worker.job_type import name_of
+
+
+class RecordingMemory:
+    """Keeps what a run would have committed."""
+
+    def __init__(self, saved: object, children: Sequence[Child] | None) -> None:
+        self.saved = None if saved is None else validation.encode_value(saved, "saved value")
+        self.statements: list[tuple[str, dict[str, Any]]] = []
+        self.wakes: list[Wake] = []
+        self._children = None if children is None else [_stored(child) for child in children]
+
+    async def save(
+        self,
+        client: Client,
+        value: bytes,
+        statements: Statements | None,
+        wakes: Sequence[CheckedWake],
+    ) -> bool:
+        self.saved = value
+        if statements is not None:
+            self.statements.append((statements.sql, dict(statements.variables)))
+        self.wakes.extend(map(_plain, wakes))
+        return True
+
+    async def wait(
+        self, client: Client, wakes: Sequence[CheckedWake], timeout: float | None
+    ) -> bool:
+        self.wakes.extend(map(_plain, wakes))
+        return True
+
+    async def children(self, client: Client) -> list[StoredChild] | None:
+        return self._children
+
+
+def _stored(child: Child) -> StoredChild:
+    result = None
+    if child.result is not None:
+        result = validation.encode_value(child.result, "result").decode()
+    return StoredChild(name_of(child.type), child.key, child.state, result)
+
+
+def _plain(wake: CheckedWake) -> Wake:
+    return Wake(
+        type=wake.type,
+        key=wake.key,
+        payload=None if wake.payload is None else msgspec.json.decode(wake.payload),
+        delay=wake.delay,
+        queue=wake.queue,
+        priority=wake.priority,
+        group=wake.group or None,
+        at=wake.at,
+        postpone=wake.postpone,
+        max_delay=wake.max_delay,
+    )
