@@ -90,7 +90,7 @@ def test_executors_are_replaced_after_so_many_jobs_or_so_much_memory(lab, jobs):
     pids = [run["pid"] for run in lab.wait_runs(count=6)]
     assert pids == [pids[0]] * 3 + [pids[3]] * 3
     assert pids[0] != pids[3]
-    jobs.wake_many(Wake("bloat", key, {"megabytes": 200}) for key in "ab")
+    jobs.wake_many(Wake("bloat", key, {"megabytes": 250}) for key in "ab")
     assert lab.wait_runs("a")[0]["pid"] != lab.wait_runs("b")[0]["pid"]
     worker.wait_for("executor_replaced", reason="memory")
     assert not worker.events("job_retry")
