@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from bench import dispatch, speed
+from bench import dispatch, listing, passes, speed, timers, turns, unhinted
 from bench.lab import Bench
 from bench.runs import Figures
 from bench.workers import CELERY, NO_OPS, OURS, SHARED, WAITING
@@ -49,6 +49,32 @@ PARTS: dict[str, Cases] = {
     },
     "latency": {name: partial(speed.latency, worker=worker) for name, worker in NO_OPS.items()},
     "replicas": _replicas(),
+    "turns": {"crowd": turns.crowd, "claim": turns.claim},
+    "limits": {
+        **{type: partial(turns.running_limit, type=type) for type in turns.RUNNING_LIMITS},
+        "starts": turns.starts_limit,
+    },
+    "timers": {
+        "delayed": timers.delayed,
+        "retry": partial(timers.repeated, type="retry", full_count=3000, runs=2),
+        "next": partial(timers.repeated, type="next", full_count=1000, runs=3),
+        "every": timers.every,
+    },
+    "types": {
+        "quiet": unhinted.quiet_type,
+        "idle empty": partial(unhinted.idle, future_rows=False),
+        "idle future": partial(unhinted.idle, future_rows=True),
+    },
+    "wake_job": {OURS: unhinted.wake_job},
+    "children": {
+        f"{measure.__name__} {count}": partial(measure, full_count=count)
+        for count in (1000, 10_000)
+        for measure in (passes.children, passes.orphans)
+    },
+    "results": {"delay": passes.result_delay, "callers": passes.waiting_callers},
+    "listing": {OURS: listing.peak_memory},
+    "wiped": {f"rate {rate}": partial(unhinted.wiped, rate=rate) for rate in (100, 0)},
+    "slots": {OURS: turns.slots},
     "dispatch": {
         f"{rows} {count}": partial(dispatch.cost, rows=rows, full_count=count)
         for rows, size in dispatch.SIZES.items()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.processes import POLL_SECONDS
+from bench.processes import POLL_SECONDS, wait_until
 
 STALL_SECONDS = 40
 Figures = dict[str, float]
@@ -50,8 +50,21 @@ class RunLog:
                 raise TimeoutError(f"Stalled after {seen} of {count} runs.")
 
     def runs(self) -> list[Run]:
-        whole_lines = self.path.read_text().split("\n")[:-1]
-        return [Run(*map(int, line.split())) for line in whole_lines]
+        return [_parse(line) for line in self._lines()]
+
+    def _lines(self) -> list[str]:
+        return self.path.read_text().split("\n")[:-1]  # The last is empty or unfinished.
+
+    def run_of(self, id: int, number: int = 0) -> Run:
+        """Wait for one job's run. Its first has the number 0."""
+        prefix = f"{id} "
+
+        def lines() -> list[str]:
+            self._check()
+            return [line for line in self._lines() if line.startswith(prefix)]
+
+        wait_until(lambda: len(lines()) > number, f"job {id} to run", STALL_SECONDS)
+        return _parse(lines()[number])
 
     def first_runs(self, count: int) -> dict[int, Run]:
         """Each job's first run, once every ID below `count` has had one."""
@@ -62,6 +75,10 @@ class RunLog:
             missing = len(set(range(count)) - first.keys())
             if not missing:
                 return first
+
+
+def _parse(line: str) -> Run:
+    return Run(*map(int, line.split()))
 
 
 def per_second(times_ns: Collection[int]) -> float:

@@ -56,6 +56,7 @@ def postgres(data: Path) -> Iterator[Servers]:
         shutil.chown(data, "nobody")
     cluster = ["-D", data / "cluster"]
     initdb = [postgres_program("initdb"), *cluster, "-U", "peers", "-A", "trust", "-E", "UTF8"]
+    initdb.append("--no-sync")  # Only for making the cluster; the server syncs as usual.
     subprocess.run(initdb, check=True, cwd=data, capture_output=True, **options)
     port = str(free_port())
     argv = [postgres_program("postgres"), *cluster, "-h", "127.0.0.1", "-p", port, "-k", ""]

@@ -46,6 +46,8 @@ def taskiq(processes: int, each: int) -> Worker:
     return Worker("taskiq_tasks", "valkey", command)
 
 
+SCENARIOS = scribe("scenario_tasks")
+
 NO_OPS = {
     SHARED: shared(2, 100),
     OURS: scribe(),

@@ -1,28 +1,49 @@
-"""`chart.py RESULTS IMAGE` draws what scripts/bench printed."""
+"""`chart.py IMAGE` draws the lines that scripts/bench printed, given on standard input."""
 
 import json
 import sys
-from pathlib import Path
 
 from matplotlib.figure import Figure
 
-PANELS = {
-    "drain_per_s": "Drain, jobs/s (more is better)",
-    "latency_p50_ms": "Enqueue to start, p50 ms (less is better)",
-    "idle_pss_mb": "Idle memory, MB (less is better)",
+# A part, the ending of its cases' names, a figure and a title.
+PANELS = [
+    ("drain", "", "drain_per_s", "No-op jobs a second"),
+    ("waiting", " 200", "jobs_per_s", "200 ms jobs a second, 200 at once"),
+    ("waiting", " 2000", "jobs_per_s", "200 ms jobs a second, 2,000 at once"),
+    ("latency", "", "latency_p50_ms", "Enqueue to start, p50 ms (less is better)"),
+    ("waiting", " 200", "pss_mb", "Memory at 200 at once, MB (less is better)"),
+    ("cpu", "", "cpu_total_us", "CPU a job at 100 a second, µs (less is better)"),
+]
+LABELS = {
+    "scribe-worker-shared": "scribe-worker, shared slots",
+    "release": "scribe-worker 0.1.0",
+    "pgqueuer": "PgQueuer",
+    "taskiq": "Taskiq",
+    "celery": "Celery",
 }
 
-lines = map(json.loads, Path(sys.argv[1]).read_text().splitlines())
-rows = sorted((row for row in lines if row["part"] == "peers"), key=lambda row: row["drain_per_s"])
-names = [row["case"] for row in rows]
-colours = ["#1f6feb" if name == "scribe-worker" else "#afb8c1" for name in names]
-figure = Figure(figsize=(11, 3.2), layout="constrained")
-for axes, (field, title) in zip(figure.subplots(1, 3, sharey=True), PANELS.items(), strict=True):
-    bars = axes.barh(names, [row[field] for row in rows], color=colours)
-    axes.bar_label(bars, fmt="{:,.1f}" if "ms" in field else "{:,.0f}", padding=3)
+lines = [json.loads(line) for line in sys.stdin if line.strip()]
+figure = Figure(figsize=(15, 5), layout="constrained")
+for axes, (part, ending, field, title) in zip(figure.subplots(2, 3).flat, PANELS, strict=True):
+    # A case's median is printed after its runs, and so replaces them.
+    values = {
+        line["case"].removesuffix(ending): line[field]
+        for line in lines
+        if line["part"] == part and line["case"].endswith(ending) and field in line
+    }
+    if not values:
+        axes.set_axis_off()
+        continue
+    names = sorted(values, key=values.get, reverse=not field.endswith("_per_s"))
+    bars = axes.barh(
+        [LABELS.get(name, name) for name in names],
+        [values[name] for name in names],
+        color=["#1f6feb" if name.startswith("scribe-worker") else "#afb8c1" for name in names],
+    )
+    axes.bar_label(bars, fmt="{:,.1f}" if field.endswith("_ms") else "{:,.0f}", padding=3)
     axes.set_title(title, fontsize=10, loc="left")
     axes.margins(x=0.2)
     axes.set_xticks([])
     axes.tick_params(left=False)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
-figure.savefig(sys.argv[2], dpi=110, metadata={"Software": None})
+figure.savefig(sys.argv[1], dpi=100, metadata={"Software": None})
