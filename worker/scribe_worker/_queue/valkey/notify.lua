@@ -50,8 +50,9 @@ for order, notice in ipairs(args) do
       count_start(of_type, ticket .. ' ' .. id, per)
       count_start(of_group, ticket .. ' ' .. id, group_per)
     elseif ticket ~= '' then
-      call('ZREM', of_type, ticket .. ' ' .. id)
-      call('ZREM', of_group, ticket .. ' ' .. id)
+      for _, key in ipairs({ of_type, of_group, counters('booked', type, group) }) do
+        call('ZREM', key, ticket .. ' ' .. id)
+      end
     end
     release(type .. ' ' .. group)
     should_ring = true -- Whoever waits for the type's own limit must look again.

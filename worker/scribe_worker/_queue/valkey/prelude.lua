@@ -18,6 +18,7 @@
 --   held, why                sorted set, hash   <type> <group> -> when to look again; which limit
 --   running:<type>[ <group>] sorted set  ID -> its lease's expiry
 --   starts:<type>[ <group>]  sorted set  ticket -> when that start stops counting
+--   booked:<type>[ <group>]  sorted set  those of the tickets that still wait (reserve.lua)
 --   defaults                 hash        type -> its handler's priority, unless that is 0
 --   replicas                 hash        replica -> its last report
 --   activity                 hash        <minute> <type> -> its runs, failures and microseconds
