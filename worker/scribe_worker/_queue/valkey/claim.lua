@@ -55,11 +55,14 @@ local function fire_timers()
 end
 
 local function rescan()
+  local any_defaults = call('EXISTS', defaults) == 1
   for type, priority in string.gmatch(args.policies, '\n([^ ]+) ([^ ]+)') do
     if call('EXISTS', line_of(type, ANYWHERE)) == 1 then open_line(type, ANYWHERE) end
     if priority ~= '0' then
       call('HSET', defaults, type, priority)
       call('EXPIRE', defaults, 600)
+    elseif any_defaults then
+      call('HDEL', defaults, type)
     end
   end
 end
