@@ -22,6 +22,7 @@ local function offer(id, place, delay, order)
     leave(id, type, known)
     call('ZREM', timers, id)
     call('HDEL', placed, id)
+    call('HDEL', losses, id)
     return 0
   end
 
