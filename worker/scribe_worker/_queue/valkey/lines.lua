@@ -24,6 +24,7 @@ local function seat(type, group)
   local name = type .. ' ' .. group
   local priorities = call('HGET', lines, name)
   if not priorities or call('ZSCORE', held, name) then return end
+  call('HDEL', why, name) -- In case `held` has vanished.
   local _, key = counters('running', type, group)
   local running = count_running(key)
   for priority in string.gmatch(priorities, '[^ ]+') do line_up(type, priority, group, running) end
@@ -81,7 +82,8 @@ local function close_line(type, priority, group)
   end
   if others == ' ' then
     call('HDEL', lines, name)
-    if call('ZREM', held, name) == 1 then call('HDEL', why, name) end
+    call('ZREM', held, name)
+    call('HDEL', why, name)
   else
     call('HSET', lines, name, others)
   end
