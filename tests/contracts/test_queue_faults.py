@@ -1,0 +1,180 @@
+"""A queue through lost leases and lost keys, and beside the scripts of version 0.1."""
+
+import asyncio
+import subprocess
+
+import pytest
+
+from scribe_worker import Limit
+from scribe_worker._model.hints import Place
+from scribe_worker._model.registry import Policy
+from scribe_worker._queue.protocol import Then
+from scribe_worker._queue.valkey.connection import Script
+from scribe_worker.records import JobId
+from tests.contracts.queues import A, B, C, Worker, enqueue, keys_of, lose, pass_time
+from tests.support.worker import ROOT
+
+
+@pytest.mark.parametrize(
+    ("history", "losses", "lost_alone"),
+    [
+        ("expire", 1, False),
+        ("expire expire", 2, False),
+        ("expire front expire", 2, False),
+        ("expire back", 0, False),
+        ("crashed", 0, False),
+        ("expire expire alone", 1, True),
+        ("expire expire alone front", 1, True),
+        ("expire expire alone back", 0, False),
+        ("expire expire alone,front", 2, False),
+        ("expire expire alone,crashed", 0, False),
+    ],
+)
+async def test_a_claim_tells_how_the_jobs_leases_were_lost(queue, history, losses, lost_alone):
+    await enqueue(queue, A)
+    for lease in history.split():
+        worker = Worker(queue)
+        assert await worker.claim() == [A]
+        for word in lease.removeprefix("expire").replace(",", " ").split():
+            await worker.tell(A, then=Then(word))
+        await pass_time(queue, 60)
+    worker = Worker(queue)
+    await worker.claim()
+    assert worker.last.taken == [(A, Place(), losses, lost_alone)]
+    await worker.finish()
+    assert await keys_of(queue) == []
+
+
+LIMIT = Limit(running=2, starts=50, per=100)
+POLICIES = {"t": Policy(priority=1, limit=Limit(running=9, starts=50, per=100), group_limit=LIMIT)}
+ROWS = {
+    **{JobId("t", f"g{number}"): {"group": "g", "priority": 5} for number in range(4)},
+    **{JobId("t", f"h{number}"): {"group": "h"} for number in range(2)},
+    **{JobId("t", f"plain{number}"): {} for number in range(2)},
+    JobId("t", "later"): {"group": "h", "delay": 30},
+}
+EVERY_KEY = [
+    *["again", "defaults", "held", "leases", "levels", "line:t 5 g", "line:t d h", "lines"],
+    *["losses", "owners", "placed", "ready:t", "running:t", "running:t g", "starts:t"],
+    *["starts:t g", "timers", "turns:t d", "why"],
+]
+
+
+@pytest.mark.parametrize("lost", EVERY_KEY)
+async def test_whichever_key_vanishes_all_jobs_run_apart_and_nothing_is_left(queue, lost):
+    async def dispatch():
+        for id, row in ROWS.items():
+            await enqueue(queue, id, exact=True, **row)
+
+    first = Worker(queue, **POLICIES)
+    await dispatch()
+    running = await first.claim(2, rescan=True)
+    await first.tell(running[0], then=Then.ALONE)
+    await dispatch()
+    await first.claim(0)
+    assert await keys_of(queue) == EVERY_KEY
+
+    await lose(queue, lost)
+    assert await first.renew() == [True, True]
+    await dispatch()
+    second = Worker(queue, "two", **POLICIES)
+    ran = await second.one_by_one()
+    assert sorted(id.key for id in ran) == ["h0", "h1", "plain0", "plain1"]  # g is at its limit.
+    await first.finish()
+    await pass_time(queue, 30)
+    assert sorted(ran + await second.one_by_one()) == sorted(ROWS)
+    await pass_time(queue, 600)
+    assert await keys_of(queue) == []
+
+
+async def test_a_group_that_goes_on_running_is_not_said_to_be_held(queue):
+    worker = Worker(queue, t=Policy(group_limit=Limit(running=2)))
+    await enqueue(queue, A, B, C, group="g")
+    await worker.claim()
+    await lose(queue, "held")
+    await worker.finish()
+    [standing] = await queue.standing([C])
+    assert standing.held_by_group is None
+
+
+class Released:
+    """A producer or worker of version 0.1, by its own scripts."""
+
+    def __init__(self, queue):
+        self._queue = queue
+
+    async def __call__(self, name, *arguments):
+        files = [f"46fe72e:worker/scribe_worker/queue/{each}.lua" for each in ("prelude", name)]
+        source = subprocess.check_output(["git", "show", *files], cwd=ROOT, text=True)
+        keys = [self._queue.prefix + key for key in ("leases", "owners", "again", "ready:t")]
+        return await self._queue._valkey.run(Script(source), keys, list(arguments))
+
+    async def claim(self):
+        ids, _, _ = await self("claim", "old", 60 * 10**6, 10)
+        return [JobId(*id.decode().split(" ")) for id in ids]
+
+
+@pytest.mark.heavy  # It needs the repository's history.
+class TestBesideTheRelease:
+    @pytest.fixture
+    def old(self, queue):
+        return Released(queue)
+
+    async def test_its_hint_asks_for_a_rescan_which_finds_the_job(self, queue, old):
+        bell = queue.bell()
+        await anext(bell)
+        await old("enqueue", "t a")
+        assert await asyncio.wait_for(anext(bell), 10) is True
+        await bell.aclose()
+        assert await Worker(queue).claim(rescan=True) == [A]
+
+    async def test_it_claims_our_plain_hints_and_leaves_us_nothing_to_trip_on(self, queue, old):
+        await enqueue(queue, A)
+        assert await old.claim() == [A]
+        assert await Worker(queue).claim() == []
+        await old("finish", "t a", "old", "done")
+        assert await keys_of(queue) == []
+
+    @pytest.mark.parametrize("delay", [0, 10])
+    async def test_a_job_that_it_has_leased_is_not_ours_until_it_ends(self, queue, old, delay):
+        await enqueue(queue, A, priority=5, group="g", delay=delay)
+        await old("enqueue", "t a")
+        assert await old.claim() == [A]
+        await pass_time(queue, 10)
+        worker = Worker(queue)
+        assert await worker.one_by_one(rescan=True) == []
+        await old("finish", "t a", "old", "done")
+        assert await worker.one_by_one(rescan=True) == [A]
+        assert await keys_of(queue) == []
+
+    async def test_a_job_that_we_have_leased_is_not_its_however_it_was_hinted(self, queue, old):
+        await enqueue(queue, A, priority=5, group="g")
+        await old("enqueue", "t a")
+        worker = Worker(queue)
+        assert await worker.claim() == [A]
+        assert await old.claim() == []
+        await old("enqueue", "t a")
+        assert await old.claim() == []
+        assert await old("renew", 60 * 10**6, "t a", "old") == [0]
+        await worker.finish()
+        assert await worker.one_by_one() == [A]
+
+    async def test_its_hint_gets_no_job_past_its_groups_limit(self, queue, old):
+        worker = Worker(queue, t=Policy(group_limit=Limit(running=1)))
+        await enqueue(queue, A, B, group="g")
+        assert await worker.claim() == [A]
+        await old("enqueue", "t b")
+        assert await worker.one_by_one(rescan=True) == []
+        await worker.finish()
+        assert await worker.one_by_one() == [B]
+        assert await keys_of(queue) == []
+
+    async def test_each_recovers_the_others_expired_leases(self, queue, old):
+        policy = Policy(group_limit=Limit(running=1))
+        await enqueue(queue, A, B, group="g")
+        await Worker(queue, t=policy).claim()
+        await pass_time(queue, 60)
+        assert await old.claim() == [A]
+        await pass_time(queue, 60)
+        assert await Worker(queue, "two", t=policy).one_by_one() == [A, B]
+        assert await keys_of(queue) == []
