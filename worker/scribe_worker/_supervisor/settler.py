@@ -23,7 +23,8 @@ from scribe_worker._supervisor.timing import RETRY_SECONDS
 from scribe_worker.errors import QueryError
 from scribe_worker.records import NEVER, Event, JobId, Progress
 
-BATCH = 500
+BATCH = 500  # Of plain outcomes. One with a pass, a parent or a result counts as several.
+NOT_PLAIN_COUNTS_AS = 5
 BATCH_BYTES = 1024 * 1024  # Of payloads, which the store reads to fence their rows.
 MOST_UNSETTLED = 2000  # Claiming waits while this many are.
 MOST_REFUSALS = 5
@@ -54,6 +55,7 @@ class Settler:
         self._announce = announce
         self._emit = emit
         self._outages = outages
+        self._batch = BATCH
         self._unsettled: dict[Claim, _Unsettled] = {}
         self._history: list[tuple[Event, bytes]] = []
         self._progress: dict[Claim, Progress] = {}
@@ -123,8 +125,11 @@ class Settler:
             batch = self._next_batch()
             try:
                 await self._settle(batch)
+                self._batch = min(BATCH, self._batch + BATCH // 10)
             except SERVER_ERRORS as error:
                 self._outages(error)
+                # A batch that the store is too slow for would otherwise be tried for ever.
+                self._batch = max(1, self._batch // 2)
             await self._write_history()
             if any(each.claim in self._unsettled for each in batch):
                 await asyncio.sleep(RETRY_SECONDS)
@@ -139,12 +144,14 @@ class Settler:
 
     def _next_batch(self) -> list[_Unsettled]:
         batch: list[_Unsettled] = []
+        count = 0
         size = 0
         for each in self._unsettled.values():
-            if len(batch) == BATCH or size >= BATCH_BYTES:
+            if count >= self._batch or size >= BATCH_BYTES:
                 self._urgent.set()
                 break
             batch.append(each)
+            count += 1 if each.write.is_plain else NOT_PLAIN_COUNTS_AS
             size += len(each.claim.row.payload) + len(each.write.payload or b"")
         return batch
 
