@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import time
+from collections import Counter
 
 import psutil
 import pytest
@@ -211,8 +212,11 @@ def test_status_top_and_metrics_show_the_same_work(lab, jobs, request):
 
     def samples():
         families = text_string_to_metric_families(metrics.read_text())
-        found = {(s.name, s.labels["type"]): s.value for f in families for s in f.samples}
-        return found.get(("scribe_runs_total", "plain")) and found
+        found = Counter()
+        for sample in (sample for family in families for sample in family.samples):
+            found[sample.name, sample.labels["type"]] += sample.value
+        counted = found["scribe_runs_total", "plain"] and found["scribe_backlog_jobs", "gated"]
+        return counted and dict(found)
 
     found = until(samples)
     assert found["scribe_backlog_jobs", "gated"] == 3

@@ -8,9 +8,11 @@ import msgspec
 
 from scribe_worker._backend import Backend
 from scribe_worker._queue.protocol import Held, Report
-from scribe_worker._store.protocol import is_paused
+from scribe_worker._store.protocol import Cursor, is_paused
 from scribe_worker.errors import ConfigError, Unavailable
 from scribe_worker.records import JobId, JobRecord, JobState
+
+EARLIEST = -(2**62)  # Before any job's time, in microseconds.
 
 
 class Hold(StrEnum):
@@ -52,7 +54,7 @@ _WORDS = {
     Hold.GROUP_STARTS: ("group's start limit", "Its group has started as many as it may for now."),
 }
 _TYPE_HOLDS = {Held.RUNNING: Hold.TYPE_RUNNING, Held.STARTS: Hold.TYPE_STARTS}
-GROUP_HOLDS = {Held.RUNNING: Hold.GROUP_RUNNING, Held.STARTS: Hold.GROUP_STARTS}
+_GROUP_HOLDS = {Held.RUNNING: Hold.GROUP_RUNNING, Held.STARTS: Hold.GROUP_STARTS}
 
 
 class Replica(msgspec.Struct):
@@ -138,6 +140,21 @@ async def holds(backend: Backend, fleet: Fleet, jobs: list[JobRecord]) -> list[H
     return [_hold_of(job, fleet, by_group) for job in jobs]
 
 
+async def oldest_holds(
+    backend: Backend, fleet: Fleet, queue: str, types: list[str]
+) -> dict[str, Hold]:
+    """For types that have due jobs, what holds back the oldest, and so explains the lag."""
+    found = {type: hold for type in types if (hold := fleet.hold(queue, type))}
+    free = [type for type in types if type not in found]
+    if not free or not fleet.reports.get(queue):
+        return found
+    scanned = await backend.store.jobs.scan(queue, [Cursor(type, EARLIEST) for type in free], 1)
+    oldest = [JobId(type, rows[0].key) for type, rows in zip(free, scanned, strict=True) if rows]
+    for id, hold in (await group_holds(backend, fleet, queue, oldest)).items():
+        found[id.type] = hold
+    return found
+
+
 async def group_holds(
     backend: Backend, fleet: Fleet, queue: str, ids: list[JobId]
 ) -> dict[JobId, Hold]:
@@ -149,7 +166,7 @@ async def group_holds(
     except (Unavailable, ConfigError):
         return {}
     return {
-        id: GROUP_HOLDS[standing.held_by_group]
+        id: _GROUP_HOLDS[standing.held_by_group]
         for id, standing in zip(ids, standings, strict=True)
         if standing.held_by_group is not None
     }

@@ -9,6 +9,7 @@ import msgspec
 
 from scribe_worker import _steering
 from scribe_worker._backend import Backend
+from scribe_worker._inspection.fleet import EARLIEST
 from scribe_worker._model import validation
 from scribe_worker._model.clock import as_micros
 from scribe_worker._store.protocol import Cursor, Scanned
@@ -184,17 +185,16 @@ async def _scan(
 
 def _spans(state: JobState, now: int) -> list[tuple[int, int]]:
     """The times, in microseconds, that a job in this state can have: from, and up to."""
-    earliest = -(2**62)
     never = as_micros(NEVER)
     dead = as_micros(DEAD)
     awaiting = as_micros(AWAITING)
     spans = {
-        JobState.DUE: [(earliest, now + 1)],
-        JobState.RUNNING: [(earliest, now + 1)],
+        JobState.DUE: [(EARLIEST, now + 1)],
+        JobState.RUNNING: [(EARLIEST, now + 1)],
         JobState.SCHEDULED: [(now + 1, never)],
         JobState.RETRYING: [(now + 1, never)],
         # A wake leaves a waiting job's time in the past, until a worker puts it back.
-        JobState.WAITING: [(earliest, never), (awaiting, awaiting + 1)],
+        JobState.WAITING: [(EARLIEST, never), (awaiting, awaiting + 1)],
         JobState.PARKED: [(never, dead)],
         JobState.DEAD: [(dead, dead + 1)],
     }

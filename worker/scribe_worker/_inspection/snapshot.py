@@ -6,7 +6,7 @@ import msgspec
 
 from scribe_worker._backend import Backend
 from scribe_worker._inspection import fleet as fleets
-from scribe_worker._inspection.fleet import Fleet, Hold
+from scribe_worker._inspection.fleet import EARLIEST, Fleet, Hold
 from scribe_worker._model.clock import as_micros
 from scribe_worker._store.protocol import Backlog, Cursor
 from scribe_worker.records import JobId
@@ -20,7 +20,7 @@ class Line(Backlog):
     """One type in one queue. Here `due` leaves out what is running."""
 
     running: int = 0
-    hold: Hold | None = None
+    hold: Hold | None = None  # What holds back its oldest job.
 
 
 class Snapshot(msgspec.Struct):
@@ -46,20 +46,29 @@ async def take(backend: Backend) -> Snapshot:
     backlogs = await backend.store.controls.backlogs(types)
     queues = {*backend.settings.queues, *(queue for queue, _ in types)}
     fleet = await fleets.survey(backend, queues)
-    running = {queue: fleet.running(queue) for queue in queues}
-    lines = [_line(each, running[each.queue][each.type], fleet) for each in backlogs]
+    lines = []
+    for queue in sorted(queues):
+        own = [backlog for backlog in backlogs if backlog.queue == queue]
+        lines += await _lines(backend, fleet, queue, own)
     return Snapshot(backend.settings.realm, lines, fleet)
 
 
-def _line(backlog: Backlog, running: int, fleet: Fleet) -> Line:
-    line = Line(**msgspec.structs.asdict(backlog), running=running)
-    line.due = max(0, backlog.due - running)
-    hold = fleet.hold(line.queue, line.type)
-    if hold is not None:
-        later = line.scheduled + line.retrying + line.waiting
-        if line.due or (later and not hold.is_limit):
-            line.hold = hold
-    return line
+async def _lines(backend: Backend, fleet: Fleet, queue: str, backlogs: list[Backlog]) -> list[Line]:
+    running = fleet.running(queue)
+    lines = [Line(**msgspec.structs.asdict(backlog)) for backlog in backlogs]
+    for line in lines:
+        # A report is up to a second old, so it may count runs whose jobs have gone.
+        line.running = min(line.due, running[line.type])
+        line.due -= line.running
+    backed_up = [line.type for line in lines if line.due]
+    holds = await fleets.oldest_holds(backend, fleet, queue, backed_up)
+    for line in lines:
+        if line.due:
+            line.hold = holds.get(line.type)
+        elif line.scheduled or line.retrying or line.waiting:
+            hold = fleet.hold(queue, line.type)
+            line.hold = None if hold is None or hold.is_limit else hold
+    return lines
 
 
 async def crowds(backend: Backend, snapshot: Snapshot) -> list[Crowd]:
@@ -80,8 +89,7 @@ async def crowds(backend: Backend, snapshot: Snapshot) -> list[Crowd]:
 
 async def _crowds_in(backend: Backend, fleet: Fleet, line: Line, now: int) -> list[Crowd]:
     total = line.due + line.running
-    earliest = await backend.store.jobs.earliest(line.queue, [line.type])
-    start = Cursor(line.type, earliest.get(line.type, now) - 1)
+    start = Cursor(line.type, EARLIEST)
     [rows] = await backend.store.jobs.scan(line.queue, [start], min(total, SAMPLED_JOBS))
     rows = [row for row in rows if row.at <= now]
     counts = Counter((row.group, row.priority) for row in rows)
@@ -93,7 +101,7 @@ async def _crowds_in(backend: Backend, fleet: Fleet, line: Line, now: int) -> li
     by_group = await fleets.group_holds(backend, fleet, line.queue, ids)
     found = []
     for (group, priority), count in largest:
-        hold = line.hold
+        hold = fleet.hold(line.queue, line.type)
         if hold is None or hold.is_limit:
             hold = by_group.get(members[group], hold)
         capped = total > SAMPLED_JOBS

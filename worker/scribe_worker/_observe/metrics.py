@@ -1,50 +1,99 @@
 """Metrics in Prometheus's text format, written to a file for a textfile collector."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, product
 from pathlib import Path
+from typing import NamedTuple
 
-from prometheus_client import Metric, write_to_textfile
+from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from scribe_worker._model.outcomes import STATUSES
+from scribe_worker._observe.metrics_file import MetricsFile
 from scribe_worker._observe.stats import BUCKETS, Stats
 from scribe_worker.errors import ConfigError
 from scribe_worker.settings import Settings
 
-_LABELS = ["realm", "queue", "type"]
+# A collector merges the series of two files if their labels are the same, hence `replica`.
+_LABELS = ["realm", "queue", "type", "replica"]
 
-Backlogs = Mapping[str, Mapping[str, tuple[int, float]]]  # Queue, then type: count and lag.
+
+class Gauges(NamedTuple):
+    """One type's jobs in one queue, whichever replica runs them."""
+
+    backlog: int
+    lag: float
+    dead: int
+    hold: str | None
+
+
+def gauge_families(
+    names: Sequence[str], series: Iterable[tuple[Sequence[str], Gauges]]
+) -> list[Metric]:
+    """Groups and priorities are never labels, since producers can make any number of them."""
+    backlog = GaugeMetricFamily("scribe_backlog_jobs", "Jobs due or running.", labels=names)
+    lag = GaugeMetricFamily("scribe_lag_seconds", "Age of the oldest due job.", labels=names)
+    dead = GaugeMetricFamily("scribe_dead_jobs", "Jobs that are dead.", labels=names)
+    held = GaugeMetricFamily(
+        "scribe_held_back", "1 while the oldest job is held back.", labels=[*names, "reason"]
+    )
+    for labels, gauges in series:
+        backlog.add_metric(labels, gauges.backlog)
+        lag.add_metric(labels, gauges.lag)
+        dead.add_metric(labels, gauges.dead)
+        if gauges.hold is not None:
+            held.add_metric([*labels, gauges.hold], 1)
+    return [backlog, lag, dead, held]
 
 
 class Metrics(Collector):
     def __init__(self, path: str, settings: Settings, types: Sequence[str], stats: Stats) -> None:
-        self._path = Path(path).absolute()
+        self._file = MetricsFile(Path(path).absolute())
         self._stats = stats
         self._realm = settings.realm
         self._series = list(product(settings.queues, types))
-        self._backlogs: Backlogs | None = None
+        self._gauges: Mapping[tuple[str, str], Gauges] = {}
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self.write(None)
+            self._file.path.parent.mkdir(parents=True, exist_ok=True)
+            self.write({})
         except OSError as error:
             raise ConfigError(
                 f"Can't write {path} ({error.strerror}); choose another WORKER_METRICS_FILE."
             ) from None
 
-    def write(self, backlogs: Backlogs | None) -> None:
-        """Replace the file atomically. Without backlogs, their gauges are left out."""
-        self._backlogs = backlogs
-        write_to_textfile(str(self._path), self)
+    def write(self, gauges: Mapping[tuple[str, str], Gauges]) -> None:
+        """Gauges are by queue and type. What is unknown is left out, and never given as zero."""
+        self._gauges = gauges
+        self._file.claim()
+        self._file.write(generate_latest(self))
 
     def remove(self) -> None:
         """A collector would go on serving the file after its worker has gone."""
-        self._path.unlink(missing_ok=True)
+        self._file.remove()
 
     def collect(self) -> Iterator[Metric]:
-        due = GaugeMetricFamily("scribe_backlog_jobs", "Jobs due or running.", labels=_LABELS)
-        lag = GaugeMetricFamily("scribe_lag_seconds", "Age of the oldest due job.", labels=_LABELS)
+        series = ((self._labels(*key), gauges) for key, gauges in self._gauges.items())
+        yield from gauge_families(_LABELS, series)
+        yield self._written()
+        yield from self._counters()
+
+    def _labels(self, queue: str, type: str) -> list[str]:
+        # The file's name is unique in its folder and, unlike a PID, the same after a restart.
+        return [self._realm, queue, type, self._file.path.stem]
+
+    def _written(self) -> Metric:
+        """It has every series' labels, so that a query can drop stale ones with a plain `and`."""
+        written = GaugeMetricFamily(
+            "scribe_written_timestamp_seconds", "When the replica wrote this.", labels=_LABELS
+        )
+        now = time.time()
+        for queue, type in self._series:
+            written.add_metric(self._labels(queue, type), now)
+        return written
+
+    def _counters(self) -> list[Metric]:
         runs = CounterMetricFamily("scribe_runs", "Runs that ended.", labels=[*_LABELS, "outcome"])
         crashes = CounterMetricFamily("scribe_crashes", "Runs whose process died.", labels=_LABELS)
         gave_up = CounterMetricFamily("scribe_gave_up", "Jobs that gave up.", labels=_LABELS)
@@ -52,11 +101,7 @@ class Metrics(Collector):
         seconds = HistogramMetricFamily("scribe_run_seconds", "Run time.", labels=_LABELS)
         bounds = [*map(str, BUCKETS), "+Inf"]
         for queue, type in self._series:
-            labels = [self._realm, queue, type]
-            if self._backlogs is not None:
-                count, age = self._backlogs[queue].get(type, (0, 0))
-                due.add_metric(labels, count)
-                lag.add_metric(labels, age)
+            labels = self._labels(queue, type)
             stats = self._stats.types[queue, type]
             for status in STATUSES:
                 runs.add_metric([*labels, status], stats.statuses[status])
@@ -65,4 +110,4 @@ class Metrics(Collector):
             lost.add_metric(labels, stats.lost_leases)
             buckets = list(zip(bounds, accumulate(stats.buckets), strict=True))
             seconds.add_metric(labels, buckets, stats.seconds)
-        yield from (due, lag, runs, crashes, gave_up, lost, seconds)
+        return [runs, crashes, gave_up, lost, seconds]

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 INSTALL_SECONDS = 10
 METRICS_SECONDS = 5
 METRICS_SHARE = 0.02  # Of the store's time, when the backlog is very large.
+LONGEST_METRICS_REST = 60  # A slow measurement may have been a server's hiccup.
 EXPIRY_SECONDS = 3600
 SWEEP_SECONDS = 5
 PAGE_SECONDS = 0.2
@@ -134,20 +135,23 @@ def _unless_conflict(outages: Outages) -> Iterator[None]:
 
 
 async def write_metrics(backend: Backend, metrics: "Metrics", types: list[str]) -> None:
+    from scribe_worker._inspection.exposition import measure  # It imports prometheus_client.
+
     failed = Throttled("metrics_failed", 60)
-    backlogs = None
-    count_at = 0.0
+    gauges = {}
+    measure_at = 0.0
     while True:
         began = time.monotonic()
-        if began >= count_at:
-            controls = backend.store.controls
+        if began >= measure_at:
             try:
-                backlogs = {q: await controls.due(q, types) for q in backend.settings.queues}
-                count_at = began + (time.monotonic() - began) / METRICS_SHARE
+                gauges = await measure(backend, types)
             except SERVER_ERRORS:
-                backlogs = None
+                gauges = {}
+            else:
+                rest = (time.monotonic() - began) / METRICS_SHARE
+                measure_at = began + min(rest, LONGEST_METRICS_REST)
         try:
-            metrics.write(backlogs)
+            metrics.write(gauges)
         except OSError as error:
             failed(error)
         await asyncio.sleep(METRICS_SECONDS)
