@@ -18,7 +18,7 @@ import pytest
 from scribe_worker import ConfigError, QueryError, Unavailable, Wake, connect
 from scribe_worker._store.surreal import connection
 from scribe_worker._store.surreal.connection import Database
-from scribe_worker.cli import doctor
+from scribe_worker.cli.checks import server_warning
 from scribe_worker.settings import Settings
 from tests.support import tls
 from tests.support.proxy import Proxy
@@ -87,7 +87,7 @@ async def test_doctor_refuses_a_user_without_roles(lab, user):
     [("3.2.4", "older"), ("3.3.4+abc.1", "older"), ("3.3.10", ""), ("4.0.0-beta.1", "untested")],
 )
 def test_doctor_warns_of_a_server_outside_the_tested_range(version, warning):
-    found = doctor.server_warning(version)
+    found = server_warning(version)
     assert warning in found if warning else found is None
 
 

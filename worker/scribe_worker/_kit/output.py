@@ -64,6 +64,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
     return made
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def span(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:

@@ -4,40 +4,63 @@ from typing import Literal
 
 import click
 
+from scribe_worker._backend import Backend
 from scribe_worker._kit import output
 from scribe_worker._model import validation
-from scribe_worker.cli.root import settings_with
-from scribe_worker.cli.session import with_backend
+from scribe_worker.cli.session import command_settings, with_backend
+
+Switch = Literal["pause", "resume"]
+
+# By the action, and whether it was paused before.
+_OUTCOMES = {
+    ("pause", False): "is paused",
+    ("pause", True): "was already paused",
+    ("resume", True): "is resumed",
+    ("resume", False): "was not paused",
+}
 
 
 @click.command()
 def migrate() -> None:
     """Install or upgrade the schema."""
-    version, _ = with_backend(settings_with(), lambda backend: backend.store.installed())
+    version, _ = with_backend(command_settings(), lambda backend: backend.store.installed())
     print(f"The schema is at version {version}.")
 
 
-def _switch(action: Literal["pause", "resume"], help: str) -> click.Command:
+def _switch(action: Switch, queue: str | None, type: str | None, as_json: bool) -> None:
+    if queue is not None and type is not None:
+        raise click.UsageError("Give either --queue or --type.")
+    settings = command_settings(queue=queue)
+    if type is None:
+        what = "queue"
+        names = settings.queues
+    else:
+        validation.check_name("type", type)
+        what = "type"
+        names = (type,)
+
+    async def work(backend: Backend) -> None:
+        for name in names:
+            was_paused = await backend.store.controls.switch(action, f"{what}:{name}")
+            if as_json:
+                paused = action == "pause"
+                output.print_json({what: name, "paused": paused, "wasPaused": was_paused})
+            else:
+                print(f"The {what} {name} {_OUTCOMES[action, was_paused]}.")
+
+    with_backend(settings, work)
+
+
+def _command(action: Switch, help: str) -> click.Command:
     @click.command(action, help=help)
-    @click.option("--queue", metavar="NAME", help="A queue; by default WORKER_QUEUE.")
+    @click.option("--queue", metavar="NAME,...", help="These queues; by default WORKER_QUEUE's.")
     @click.option("--type", help="A type, in every queue of the realm.")
     @output.json_option
     def command(queue: str | None, type: str | None, as_json: bool) -> None:
-        if queue is not None and type is not None:
-            raise click.UsageError("Give either --queue or --type.")
-        settings = settings_with(queue=queue)
-        what, name = ("queue", settings.queue) if type is None else ("type", type)
-        validation.check_name(what, name)
-        was = with_backend(settings, lambda s: s.store.controls.switch(action, f"{what}:{name}"))
-        if as_json:
-            output.print_json({what: name, "paused": action == "pause", "wasPaused": was})
-        elif action == "pause":
-            print(f"The {what} {name} {'was already' if was else 'is'} paused.")
-        else:
-            print(f"The {what} {name} {'is resumed' if was else 'was not paused'}.")
+        _switch(action, queue, type, as_json)
 
     return command
 
 
-pause = _switch("pause", "Start no more jobs of a queue or a type. Running ones finish.")
-resume = _switch("resume", "Undo a pause.")
+pause = _command("pause", "Start no more jobs of a queue or a type. Running ones finish.")
+resume = _command("resume", "Undo a pause.")

@@ -1,13 +1,19 @@
-"""How a command reaches the servers."""
+"""How a command that is not a worker reaches the servers."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from scribe_worker._backend import Backend
-from scribe_worker.settings import Settings
+from scribe_worker.cli.root import flags_with
+from scribe_worker.settings import Settings, producer_settings
 
 T = TypeVar("T")
+
+
+def command_settings(**flags: object) -> Settings:
+    """A setting that only workers use can't stop a command, however wrong it is."""
+    return producer_settings(**flags_with(**flags))
 
 
 def with_backend(settings: Settings, work: Callable[[Backend], Awaitable[T]]) -> T:

@@ -1,4 +1,4 @@
-"""`scribe-worker jobs wake`: one job, or a file of them."""
+"""`jobs wake`: one job, or a file of them."""
 
 import asyncio
 import os
@@ -9,11 +9,15 @@ from typing import IO, Any, BinaryIO
 
 import click
 
-from scribe_worker.cli import wake_file
+from scribe_worker._kit import output
+from scribe_worker._model import validation
+from scribe_worker.cli import following, wake_file
+from scribe_worker.cli.session import command_settings
 from scribe_worker.client import Client
 from scribe_worker.errors import InvalidJob, Unavailable
 from scribe_worker.job import Wake
-from scribe_worker.settings import producer_settings
+from scribe_worker.records import JobId
+from scribe_worker.settings import Settings
 
 
 @click.command()
@@ -21,41 +25,63 @@ from scribe_worker.settings import producer_settings
 @click.argument("key", required=False)
 @click.option("--payload", metavar="JSON", help="Replaces the stored payload.")
 @click.option("--delay", type=float, metavar="S", help="Run no later than this many seconds.")
+@click.option("--at", metavar="TIME", help="Run no later than this, like 2030-01-31T09:00Z.")
+@click.option("--postpone", is_flag=True, help="May also put off an earlier postponing wake.")
+@click.option("--max-delay", type=float, metavar="S", help="The longest that --postpone puts off.")
+@click.option("--priority", type=int, metavar="N", help="From -100 to 100; higher goes first.")
+@click.option("--group", metavar="GROUP", help="Whose job it is, if it doesn't exist yet.")
 @click.option("--queue", metavar="NAME", help="The queue for jobs that don't exist yet.")
+@click.option("--wait", is_flag=True, help="Show its progress, and then print its result.")
+@click.option("--timeout", type=float, metavar="S", help="The longest that --wait waits.")
 @click.option(
     "--file",
     type=click.File("rb"),
-    help="JSON Lines of type, key, payload, delay and queue, up to 1 GiB; - for standard input.",
+    help="JSON Lines, a wake on each, up to 1 GiB; - for standard input.",
 )
 def wake(
-    type: str | None,
-    key: str | None,
-    payload: str | None,
-    delay: float | None,
-    queue: str | None,
-    file: BinaryIO | None,
+    queue: str | None, file: BinaryIO | None, wait: bool, timeout: float | None, **fields: Any
 ) -> None:
     """Have a job run, creating it if need be."""
-    earlier = click.get_current_context().find_root().params
-    client = Client(producer_settings(queue=earlier.get("queue") if queue is None else queue))
-    if file is not None and (type, payload, delay) == (None, None, None):
+    settings = command_settings(queue=queue)
+    if timeout is not None:
+        if not wait:
+            raise click.UsageError("--timeout needs --wait.")
+        validation.check_delay(timeout, "timeout")
+
+    if file is None and fields["key"] is not None:
+        asyncio.run(_wake_one(settings, _wake_from(**fields), wait, timeout))
+    elif file is not None and fields["type"] is None:
+        _refuse_beside_file({**fields, "wait": wait})
         with wake_file.copy_of(file) as copy:
-            count = asyncio.run(_wake_all(client, copy))
-    elif file is None and type is not None and key is not None:
-        try:
-            parsed = None if payload is None else wake_file.parse(payload, dict[str, Any])
-        except InvalidJob as error:
-            raise InvalidJob(f"--payload is not a JSON object. {error}") from None
-        asyncio.run(_wake_one(client, Wake(type, key, parsed, delay or 0)))
-        count = 1
+            count = asyncio.run(_wake_all(Client(settings), copy))
+        print(f"Woke {output.plural(count, 'job')}.")
     else:
         raise click.UsageError("Give either TYPE and KEY, or --file.")
-    print(f"Woke {count} job{'' if count == 1 else 's'}.")
 
 
-async def _wake_one(client: Client, wake: Wake) -> None:
+def _refuse_beside_file(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if value is not None and value is not False:
+            flag = name.replace("_", "-")
+            raise click.UsageError(f"--{flag} is for one job: give either TYPE and KEY, or --file.")
+
+
+def _wake_from(payload: str | None, delay: float | None, at: str | None, **others: Any) -> Wake:
+    try:
+        parsed = None if payload is None else wake_file.parse(payload, dict[str, Any])
+    except InvalidJob as error:
+        raise InvalidJob(f"--payload is not a JSON object. {error}") from None
+    return Wake(payload=parsed, delay=delay or 0, at=wake_file.parse_time(at), **others)
+
+
+async def _wake_one(settings: Settings, wake: Wake, wait: bool, timeout: float | None) -> None:
+    client = Client(settings)
     try:
         await client.wake_many([wake])
+        if wait:
+            await following.follow(client, settings, JobId(str(wake.type), wake.key), timeout)
+        else:
+            print("Woke 1 job.")
     finally:
         await client.close()
 

@@ -4,7 +4,8 @@ import itertools
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
 from typing import IO, Any
 
 import msgspec
@@ -26,6 +27,32 @@ class _Line(msgspec.Struct, forbid_unknown_fields=True):
     payload: dict[str, Any] | None = None
     delay: float | None = None
     queue: str | None = None
+    priority: int | None = None
+    group: str | None = None
+    at: str | None = None
+    postpone: bool | None = None
+    max_delay: float | None = None
+
+
+class _Listed(_Line, kw_only=True):
+    """A line of `jobs list --json`. Its other fields describe the job, and ask for nothing."""
+
+    generation: str
+    realm: Any = None
+    state: Any = None
+    attempts: Any = None
+    failure: Any = None
+    progress: Any = None
+    run_at: Any = msgspec.field(default=None, name="runAt")
+    created_at: Any = msgspec.field(default=None, name="createdAt")
+    last_error: Any = msgspec.field(default=None, name="lastError")
+    held_back: Any = msgspec.field(default=None, name="heldBack")
+
+
+class _Kind(msgspec.Struct):
+    """Only a listing has a generation. Elsewhere `runAt` is a slip for `at`, and is refused."""
+
+    generation: Any = None
 
 
 @contextmanager
@@ -59,9 +86,11 @@ def batches(file: IO[bytes], default_queue: str) -> Iterator[list[Wake]]:
     with _as_text(file) as lines:
         for number in itertools.count(1):
             try:
-                if not (line := lines.readline(LINE_CHARACTERS + 1)):
+                line = lines.readline(LINE_CHARACTERS + 1)
+                if not line:
                     break
-                if wake := _wake_in(line):
+                wake = _wake_in(line)
+                if wake is not None:
                     wakes.check(wake, default_queue)
                     batch.append(wake)
             except (InvalidJob, UnicodeError) as error:
@@ -85,10 +114,36 @@ def _wake_in(line: str) -> Wake | None:
     if len(line) > LINE_CHARACTERS:
         raise InvalidJob(f"It is over {LINE_CHARACTERS} characters long.")
     # Files that were joined with `cat` have a byte-order mark in the middle.
-    if not (text := line.strip().lstrip("\ufeff")):
+    text = line.strip().lstrip("\ufeff")
+    if not text:
         return None
-    each = parse(text, _Line)
-    return Wake(each.type, each.key, each.payload, each.delay or 0, each.queue)
+    is_listed = parse(text, _Kind).generation is not None
+    fields = parse(text, _Listed if is_listed else _Line)
+    return Wake(
+        fields.type,
+        fields.key,
+        payload=fields.payload,
+        delay=fields.delay or 0,
+        queue=fields.queue,
+        priority=fields.priority,
+        group=fields.group,
+        at=parse_time(fields.at),
+        postpone=fields.postpone or False,
+        max_delay=fields.max_delay,
+    )
+
+
+def parse_time(text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        time = datetime.fromisoformat(text.strip())
+        if time.tzinfo is not None:
+            return time
+    raise InvalidJob(
+        "The time for `at` must be in ISO 8601 and have a time zone, like 2030-01-31T09:00Z or "
+        "2030-01-31 10:00+01:00."
+    )
 
 
 def parse(text: str, type: Any) -> Any:

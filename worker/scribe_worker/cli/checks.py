@@ -1,0 +1,142 @@
+"""What `doctor` checks. Each check returns what it found, or raises why a worker would fail."""
+
+import asyncio
+import re
+import secrets
+import stat
+import tempfile
+from collections.abc import Callable
+from contextlib import aclosing
+from pathlib import Path
+
+from scribe_worker import _loading
+from scribe_worker._backend import Backend
+from scribe_worker._executor import inherited
+from scribe_worker._inspection import snapshot
+from scribe_worker._inspection.fleet import Hold
+from scribe_worker._kit import tls
+from scribe_worker._queue.valkey.connection import DEADLINE_SECONDS, Script, Valkey
+from scribe_worker._queue.valkey.queue import key_prefix
+from scribe_worker.cli import views
+from scribe_worker.errors import ConfigError
+from scribe_worker.settings import Settings, address, read_secret
+
+OLDEST_SERVER = (3, 3, 5)
+NEWEST_SERIES = (3, 3)
+
+Warn = Callable[[str], None]
+
+# A script that declares no flags is refused by a replica, and by a server that is full.
+_WRITE_AND_PUBLISH = Script("""#!lua
+redis.call('SET', KEYS[1], '', 'PX', 1000)
+redis.call('DEL', KEYS[1])
+return redis.call('PUBLISH', KEYS[1], ARGV[1])
+""")
+
+
+async def secret(path: str, variable: str) -> str:
+    read_secret(path, variable)
+    if Path(path).stat().st_mode & stat.S_IROTH:
+        return "readable, but by every user of this machine"
+    return "readable"
+
+
+async def authorities(path: str, variable: str, url: str) -> str:
+    tls.read_authorities(path, variable)
+    if url.lower().startswith(("wss:", "rediss:", "valkeys:")):
+        return "readable"
+    return f"readable, but unused, since {address(url)} has no TLS"
+
+
+async def writable(path: str, variable: str) -> str:
+    """Try the nearest folder that exists. The file and its folders are the worker's to make."""
+    try:
+        folder = next(each for each in Path(path).absolute().parents if each.exists())
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ConfigError(f"Can't write {path} ({error.strerror}); set {variable}.") from None
+    return f"{path} can be written"
+
+
+async def app(settings: Settings, warn: Warn) -> str:
+    with inherited.watching() as from_import:
+        registry = _loading.load(settings.app)
+    for warning in from_import.warnings():
+        warn(warning)
+    async with asyncio.timeout(settings.start_seconds):
+        await _loading.run_checks(registry)
+    return f"{settings.app} handles {', '.join(registry.handlers) or 'nothing'}"
+
+
+def server_warning(version: str) -> str | None:
+    """What an operator should know about this version of SurrealDB."""
+    numbers = tuple(int(part) for part in re.findall(r"\d+", version)[:3])
+    oldest = ".".join(map(str, OLDEST_SERVER))
+    if numbers < OLDEST_SERVER:
+        return (
+            f"SurrealDB {version} is older than {oldest}; upgrade it. Older servers can fail to "
+            "restore a backup that holds a deeply nested payload."
+        )
+    if numbers[:2] > NEWEST_SERIES:
+        return f"SurrealDB {version} is untested; scribe-worker is tested on {oldest}."
+    return None
+
+
+async def database(backend: Backend, warn: Warn) -> str:
+    where = address(backend.settings.surreal_url)
+    server = await backend.database.version()
+    if server is not None and (warning := server_warning(server)):
+        warn(warning)
+    await backend.database.try_writing()
+    version, is_current = await backend.store.installed()
+    if not is_current:
+        return f"{where}, schema version {version}; the next client will upgrade it"
+    await backend.ready()  # Refuses a newer schema.
+    paused = (await backend.store.jobs.read()).paused
+    notes = [f"{entry} is paused" for entry in paused]
+    return "; ".join([f"{where}, schema version {version}", *notes])
+
+
+async def queues(backend: Backend, warn: Warn) -> str:
+    counts = []
+    for name in backend.settings.queues:
+        queue = backend.queue(name)
+        await _hear_own_message(backend.valkey, f"{key_prefix(backend.settings, name)}doctor")
+        reports = await queue.survey()
+        counts.append(f"replicas on the queue {name}: {len(reports)}")
+    memory = await backend.valkey.info("memory")
+    policy = memory.get("maxmemory_policy", "noeviction")
+    if policy != "noeviction":
+        warn(
+            f"maxmemory-policy is {policy}; set it to noeviction, since a job whose lease is "
+            "evicted can run twice at once."
+        )
+    return "; ".join([address(backend.settings.valkey_url), *counts])
+
+
+async def _hear_own_message(valkey: Valkey, channel: str) -> None:
+    token = secrets.token_hex(8).encode()
+    async with aclosing(valkey.listen(channel)) as messages:
+        await anext(messages)
+        await valkey.run(_WRITE_AND_PUBLISH, [channel], [token])
+        try:
+            async with asyncio.timeout(DEADLINE_SECONDS):
+                while await anext(messages) != token:
+                    pass
+        except TimeoutError:
+            raise ConfigError(
+                "Valkey takes a subscription but delivers no message; VALKEY_URL must lead to "
+                "one server or one cluster."
+            ) from None
+
+
+async def jobs(backend: Backend, warn: Warn) -> str:
+    """Warn of jobs that no live worker would run. That is usual before the first one starts."""
+    version, is_current = await backend.store.installed()
+    if not is_current:
+        return f"not examined, since the schema is at version {version}"
+    lines = (await snapshot.take(backend)).lines
+    for (queue, hold), types in views.held_types(lines).items():
+        if hold in (Hold.NO_WORKER, Hold.UNKNOWN_TYPE):
+            warn(f"{views.named(types)} in {queue}. {hold.explanation}")
+    return f"{sum(line.due for line in lines)} due, {sum(line.dead for line in lines)} dead"

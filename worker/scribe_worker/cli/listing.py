@@ -1,0 +1,97 @@
+"""`jobs list`: the jobs that match, printed as they are found."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Any
+
+import click
+import msgspec
+from rich.cells import cell_len
+
+from scribe_worker._backend import Backend
+from scribe_worker._inspection import fleet as fleets
+from scribe_worker._inspection import search
+from scribe_worker._inspection.fleet import Fleet, Hold
+from scribe_worker._inspection.search import Filter
+from scribe_worker._kit import output
+from scribe_worker.cli.selecting import filter_options, filters_from
+from scribe_worker.cli.session import command_settings, with_backend
+from scribe_worker.records import NEVER, JobRecord
+from scribe_worker.text import printable
+
+HEADINGS = ("TYPE", "KEY", "QUEUE", "STATE", "DUE", "ATTEMPTS", "FAILURE", "NOTES")
+WIDEST_COLUMN = 48
+
+Found = list[tuple[JobRecord, Hold | None]]
+
+
+@click.command("list")
+@filter_options
+@output.json_option
+def list_jobs(as_json: bool, **options: str | None) -> None:
+    """List the realm's jobs, by type and key."""
+    filters = filters_from(**options)
+    printer = _print_json if as_json else _print_table
+    with_backend(command_settings(), lambda backend: printer(backend, filters))
+
+
+def as_object(job: JobRecord, hold: Hold | None) -> dict[str, Any]:
+    return {**msgspec.to_builtins(job), "heldBack": hold}
+
+
+async def _find(backend: Backend, filters: list[Filter]) -> AsyncIterator[Found]:
+    fleet = Fleet([])
+    for filter in filters:
+        async for page in search.pages(backend, filter, by_key=True):
+            if not page.items:
+                continue
+            queues = {job.queue for job in page.items}
+            # A Valkey that doesn't answer is waited for once, and not for each page.
+            if fleet.valkey_error is None and not queues <= fleet.reports.keys():
+                fleet = await fleets.survey(backend, [*fleet.reports, *queues])
+            holds = await fleets.holds(backend, fleet, page.items)
+            yield list(zip(page.items, holds, strict=True))
+
+
+async def _print_json(backend: Backend, filters: list[Filter]) -> None:
+    async for found in _find(backend, filters):
+        for job, hold in found:
+            output.print_json(as_object(job, hold))
+
+
+async def _print_table(backend: Backend, filters: list[Filter]) -> None:
+    """The first page decides the columns' widths."""
+    widths: list[int] = []
+    async for found in _find(backend, filters):
+        now = await backend.store.jobs.now()
+        rows = [_as_row(job, hold, now) for job, hold in found]
+        if not widths:
+            rows.insert(0, HEADINGS)
+            columns = zip(*rows, strict=True)
+            widths = [min(WIDEST_COLUMN, max(map(cell_len, column))) for column in columns]
+        for row in rows:
+            print("  ".join(map(_padded, row, widths)).rstrip())
+    if not widths:
+        print("No jobs." if filters[0].is_empty else "No jobs match.")
+
+
+def _padded(cell: str, width: int) -> str:
+    return cell + " " * (width - cell_len(cell))
+
+
+def _as_row(job: JobRecord, hold: Hold | None, now: datetime) -> tuple[str, ...]:
+    due = "never" if job.run_at >= NEVER else output.relative(job.run_at, now)
+    code = search.code_of(job) or ""
+    cells = (job.type, job.key, job.queue, job.state, due, job.attempts, code, _notes(job, hold))
+    return tuple(printable(str(cell)) for cell in cells)
+
+
+def _notes(job: JobRecord, hold: Hold | None) -> str:
+    notes = []
+    if job.priority is not None:
+        notes.append(f"priority {job.priority}")
+    if job.group:
+        notes.append(f"group {job.group}")
+    if hold is not None:
+        notes.append(f"held back: {hold.label}")
+    return ", ".join(notes)

@@ -1,0 +1,126 @@
+"""`jobs retry`, `park` and `cancel`, for one job or for all that match."""
+
+import sys
+from collections import Counter
+
+import click
+
+from scribe_worker import _steering
+from scribe_worker._backend import Backend
+from scribe_worker._inspection import bulk
+from scribe_worker._inspection.search import Filter
+from scribe_worker._kit import output
+from scribe_worker._store.protocol import Action
+from scribe_worker.cli.bar import Bar
+from scribe_worker.cli.selecting import filter_options, filters_from, no_such_job
+from scribe_worker.cli.session import command_settings, with_backend
+from scribe_worker.errors import PublicError, Unavailable
+from scribe_worker.records import JobId
+
+TYPES_NAMED = 5
+
+Selection = dict[Filter, list[JobId]]
+
+_ONE_JOB = {
+    "retry": "is due now",
+    "park": "is parked until it is woken",
+    "cancel": "is cancelled",
+}
+_PAST_TENSE = {"retry": "Retried", "park": "Parked", "cancel": "Cancelled"}
+
+
+def _steer_one(action: Action, id: JobId, as_json: bool) -> None:
+    found = with_backend(command_settings(), lambda each: _steering.change(each, action, [id]))
+    if not found:
+        raise no_such_job(id)
+    if as_json:
+        output.print_json({"type": id.type, "key": id.key, "done": action})
+    else:
+        output.say(f"{id.type} {id.key} {_ONE_JOB[action]}.")
+
+
+def _steer_many(action: Action, filters: list[Filter], yes: bool, as_json: bool) -> None:
+    settings = command_settings()
+    selection = with_backend(settings, lambda backend: _select(backend, filters))
+    matched = _size(selection)
+    changed = 0
+    if matched:
+        if not yes:
+            _confirm(action, selection)
+        changed = with_backend(settings, lambda backend: _apply(backend, action, selection))
+
+    if as_json:
+        output.print_json({"done": action, "matched": matched, "changed": changed})
+    elif not matched:
+        print("No jobs match.")
+    else:
+        print(f"{_PAST_TENSE[action]} {output.plural(changed, 'job')}.")
+        if changed < matched:
+            print(f"Left {output.plural(matched - changed, 'job')} that no longer matched.")
+
+
+async def _select(backend: Backend, filters: list[Filter]) -> Selection:
+    with Bar() as bar:
+        bar.show("Searching")
+        return {filter: await bulk.select(backend, filter) for filter in filters}
+
+
+def _size(selection: Selection) -> int:
+    return sum(len(ids) for ids in selection.values())
+
+
+def _confirm(action: Action, selection: Selection) -> None:
+    types = Counter(id.type for ids in selection.values() for id in ids)
+    named = [f"{count} {type}" for type, count in types.most_common(TYPES_NAMED)]
+    if len(types) > TYPES_NAMED:
+        named.append("and other types")
+    jobs = f"{output.plural(types.total(), 'job')} ({', '.join(named)})"
+    if not sys.stdin.isatty():
+        raise PublicError(f"Nothing was changed. To {action} {jobs}, add --yes.")
+    if not click.confirm(f"{action.capitalize()} {jobs}?", err=True):
+        raise PublicError("Nothing was changed.")
+
+
+async def _apply(backend: Backend, action: Action, selection: Selection) -> int:
+    total = _size(selection)
+    examined = 0
+    changed = 0
+    try:
+        with Bar() as bar:
+            for filter, ids in selection.items():
+                async for size, count in bulk.apply(backend, action, filter, ids):
+                    examined += size
+                    changed += count
+                    bar.show(action.capitalize(), examined, total)
+    except Unavailable as error:
+        raise Unavailable(
+            f"{error} At least {changed} of {total} were changed. Repeating the command is safe."
+        ) from None
+    return changed
+
+
+def _command(action: Action, summary: str) -> click.Command:
+    @click.command(action, help=f"{summary}\n\nName one job, or give filters for all that match.")
+    @click.argument("job_type", metavar="[TYPE", required=False)
+    @click.argument("key", metavar="KEY]", required=False)
+    @filter_options
+    @click.option("--yes", "-y", is_flag=True, help="Don't ask before changing all that match.")
+    @output.json_option
+    def command(
+        job_type: str | None, key: str | None, yes: bool, as_json: bool, **options: str | None
+    ) -> None:
+        filters = filters_from(**options)
+        is_filtered = not filters[0].is_empty
+        if job_type is not None and key is not None and not is_filtered:
+            _steer_one(action, JobId.checked(job_type, key), as_json)
+        elif job_type is None and is_filtered:
+            _steer_many(action, filters, yes, as_json)
+        else:
+            raise click.UsageError("Give either TYPE and KEY, or filters such as --type.")
+
+    return command
+
+
+retry = _command("retry", "Make jobs due now, even dead or waiting ones.")
+park = _command("park", "Keep jobs from running until they are woken.")
+cancel = _command("cancel", "Delete jobs, and stop those that are running.")
