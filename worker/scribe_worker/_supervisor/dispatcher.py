@@ -20,7 +20,8 @@ PAGE_ROWS = 250
 # Each may take this share of the time.
 SEARCH_SHARE = 0.01
 LONGEST_SEARCH_REST_SECONDS = 30
-QUIET_TYPES_A_ROUND = 20  # With no more types than this, each is read in every round.
+BUSY_SURVEY_REST_SECONDS = 2
+FEW_TYPES = 20  # With no more types than this, each is read in every round.
 
 
 class Dispatcher:
@@ -65,16 +66,19 @@ class Dispatcher:
         await self._read(stretches, now, from_start)
 
     async def _choose_types(self, wanted: Collection[str], now: int) -> list[str]:
-        """Every type that has work, and as many quiet ones as are cheap to read."""
+        """Every type that has work. Among many, a survey finds the quiet ones that now have."""
         types = [type for type in self._scans if type in wanted]
-        if len(types) <= QUIET_TYPES_A_ROUND:
+        if len(types) <= FEW_TYPES:
             return types
         soon = now + round(PERIOD_SECONDS * SECOND)
         quiet = [type for type in types if not self._scans[type].has_work(soon)]
         if time.monotonic() >= self._survey_at:
             asked_at = time.monotonic()
             self._earliest = await self._jobs.earliest(self._name, quiet)
-            self._survey_at = asked_at + _search_rest(asked_at)
+            # Under load the time is mostly spent waiting for other queries, and says little.
+            is_busy = len(quiet) < len(types)
+            longest = BUSY_SURVEY_REST_SECONDS if is_busy else LONGEST_SEARCH_REST_SECONDS
+            self._survey_at = time.monotonic() + min(_search_rest(asked_at), longest)
         resting = set(quiet)
         for type, at in list(self._earliest.items()):
             if at <= soon:
