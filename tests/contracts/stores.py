@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from scribe_worker import Failure, Wake
 from scribe_worker._model.rows import Write
 from scribe_worker._model.wakes import check
-from scribe_worker._store.protocol import Fate, PassWrite
+from scribe_worker._store.protocol import Fate, PassWrite, Statements
 from scribe_worker._store.surreal.connection import Database
 from scribe_worker._store.surreal.store import SurrealStore
 from scribe_worker.records import DEAD, NEVER, JobId
@@ -36,6 +36,18 @@ STORES = {"surreal": surreal}
 
 def wakes(*keys, type="t", **options):
     return [check(Wake(type, key, **options), "q") for key in keys or "k"]
+
+
+async def sql(driver, text, **variables):
+    statements = Statements(text, {"realm": driver.realm, **variables})
+    return await driver.store.sql.transact(statements, [], None)
+
+
+async def links_in(driver):
+    """The rows that SurrealDB holds for a realm's Waits."""
+    links = "type::record('background_job_wait', [$realm]..[$realm, ..])"
+    [found] = await sql(driver, f"SELECT VALUE state FROM {links}")
+    return len(found)
 
 
 class Driver:

@@ -1,21 +1,23 @@
 """What is particular to SurrealDB: users' own statements, and rows that others write."""
 
+from datetime import UTC, datetime
+
 import pytest
 
-from scribe_worker import QueryError
-from scribe_worker._store.protocol import Statements
-from tests.contracts.stores import surreal, wakes
+from scribe_worker import InvalidJob, JobState, QueryError, Wake
+from scribe_worker._model import validation
+from scribe_worker._model.wakes import check
+from scribe_worker._store.protocol import Fate, Statements
+from scribe_worker._store.surreal import passes
+from tests.contracts.stores import DONE, GAVE_UP, ID, PARKED, links_in, sql, surreal, wakes
+
+ROW = "background_job:[$realm, 't', $key]"
 
 
 @pytest.fixture
 async def open_realm(scribe):
     async with surreal() as opener:
         yield opener
-
-
-async def sql(realm, text, **variables):
-    statements = Statements(text, {"realm": realm.realm, **variables})
-    return await realm.store.sql.transact(statements, [], None)
 
 
 async def test_a_rolled_back_transaction_leaves_nothing(realm, store):
@@ -32,3 +34,126 @@ async def test_a_row_edited_by_hand_is_refused_or_passed_over(realm):
             await sql(realm, edit + assignment)
     await sql(realm, edit + "queue = NONE")
     assert [row.key for row in await realm.due("damaged", "k")] == ["k"]
+
+
+def nested(depth):
+    return {"a": nested(depth - 1)} if depth > 1 else {}
+
+
+@pytest.mark.parametrize(
+    ("name", "taken", "refused"),
+    [
+        ("priority", [-100, 100], [-101, 101, 1.5, True, "1"]),
+        ("group", ["", "é" * 128], ["é" * 128 + "x", 5]),
+        ("delay", [0.5, validation.DELAY_SECONDS], [-1, validation.DELAY_SECONDS + 1, "1", True]),
+        ("max_delay", [0, validation.DELAY_SECONDS], [-1, validation.DELAY_SECONDS + 1, "1"]),
+        ("postpone", [False], [1, "yes"]),
+        ("queue", ["q" * 128], ["q" * 129, "", "a b", "q\n"]),
+        ("payload", [nested(32), {"a": "x" * 65528}], [nested(33), {"a": "x" * 65529}, [1]]),
+        (
+            "at",
+            [datetime(1970, 1, 1, tzinfo=UTC), datetime(2199, 12, 31, tzinfo=UTC)],
+            [datetime(1969, 12, 31, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC), "2030-01-01"],
+        ),
+    ],
+)
+async def test_wake_job_has_the_same_limits_as_a_client(realm, name, taken, refused):
+    call = "fn::wake_job('t', 'k', object::extend($options, { realm: $realm }))"
+    for value in refused:
+        options = {"postpone": True, name: value}
+        with pytest.raises(InvalidJob):
+            check(Wake("t", "k", **options), "q")
+        with pytest.raises(QueryError, match=f"fn::wake_job: .*{name}"):
+            await sql(realm, call, options=options)
+    assert await realm.count() == 0
+    for value in taken:
+        options = {"postpone": True, name: value}
+        check(Wake("t", "k", **options), "q")
+        await sql(realm, call, options=options)
+    assert await realm.count() == 1
+
+
+@pytest.mark.parametrize(
+    "options", [{"max_delay": 5}, {"delay": 5, "at": datetime(2100, 1, 1, tzinfo=UTC)}]
+)
+async def test_wake_job_refuses_the_combinations_that_a_client_does(realm, options):
+    with pytest.raises(InvalidJob):
+        check(Wake("t", "k", **options), "q")
+    with pytest.raises(QueryError, match="fn::wake_job: .*delay"):
+        await sql(realm, "fn::wake_job('t', 'k', $options)", options=options)
+
+
+async def test_a_save_commits_its_statements_with_its_value_or_not_at_all(realm):
+    def statements(more=""):
+        raising = "UPSERT type::record('ledger', $id) SET total += 1;"
+        return Statements(raising + more, {"id": realm.realm})
+
+    await realm.wake()
+    run = await realm.start()
+    late = await realm.start()
+    with pytest.raises(QueryError, match="no funds"):
+        await run.save(b"1", wakes("follower"), statements("THROW 'no funds'"))
+    assert ((await realm.start()).row.pass_, await realm.count()) == (None, 1)
+    assert await run.save(b"2", wakes("follower"), statements())
+    assert not await late.save(b"3", [], statements())
+    assert await sql(realm, "type::record('ledger', $realm).total") == [1]
+
+
+@pytest.mark.parametrize("end", ["finish", "park", "cancel", "purge", "plain delete"])
+async def test_nothing_of_a_pass_is_left_however_it_ends(realm, store, end):
+    await realm.wake(payload={"tenant": "x"})
+    for children in (("a", "b"), ("b", "c")):
+        assert await (await realm.start()).wait(*children, timeout=0)
+    assert await links_in(realm) == 2
+    if end in ("finish", "park"):
+        await realm.run(**DONE if end == "finish" else PARKED)
+    elif end == "cancel":
+        await store.controls.change("cancel", [ID])
+    elif end == "purge":
+        await store.records.delete({"tenant": "x"}, None, None, 100)
+    else:  # As version 0.1 does it.
+        await sql(realm, f"DELETE {ROW}", key="k")
+        await store.passes.sweep(None)
+    assert await links_in(realm) == 0
+    assert [row.parents for row in await realm.due(*"abc")] == [()] * 3
+
+
+async def test_the_sweep_tells_a_parent_of_ends_that_version_0_1_stored(realm, store, monkeypatch):
+    monkeypatch.setattr(passes, "PAGE_LINKS", 2)
+    await realm.wake()
+    await (await realm.start()).wait("deleted", "parked", "recreated")
+    await sql(realm, f"DELETE {ROW}", key="deleted")
+    await sql(realm, f"UPDATE {ROW} SET runAt = d'9999-12-31T00:00:00Z'", key="parked")
+    await sql(realm, f"DELETE {ROW}", key="recreated")
+    await realm.wake("recreated")
+    after = await store.passes.sweep(None)
+    assert (await realm.get()).state == JobState.WAITING
+    assert await store.passes.sweep(after) is None
+    states = [child.state for child in await store.passes.children(ID)]
+    assert (states, len(await realm.due())) == (["cancelled", "parked", "cancelled"], 1)
+
+
+async def test_the_sweep_resumes_a_parent_whose_childs_replica_died_after_the_commit(
+    realm, store, monkeypatch
+):
+    async def died(links):
+        pass
+
+    await realm.wake()
+    await (await realm.start()).wait("child")
+    monkeypatch.setattr(store.passes, "resume_parents", died)
+    await realm.run("child", **DONE)
+    assert await realm.due() == []
+    await store.passes.sweep(None)
+    assert (len(await realm.due()), [hint.id for _, hint in realm.hints]) == (1, [ID])
+
+
+async def test_a_wake_by_version_0_1_revives_a_dead_job_and_is_owed_a_pass(realm):
+    await realm.wake()
+    run = await realm.start()
+    await run.save()
+    await run.settle(**GAVE_UP)
+    wake = "generation = <string> rand::uuid(), runAt = time::min([runAt, time::now()])"
+    await sql(realm, f"UPDATE {ROW} SET {wake}", key="k")
+    assert len(await realm.due()) == 1
+    assert await (await realm.start()).settle(**DONE) is Fate.OWED
