@@ -2,31 +2,89 @@
 
 import argparse
 import json
+import pickle
 import random
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import closing, suppress
 from pathlib import Path
 
-from tests.chaos import checker
+from redis import RedisError
+
+from tests.chaos.checker import Checker, grouped
+from tests.chaos.ending import Ending
 from tests.chaos.faults import FAULTS, targets
-from tests.chaos.world import World
+from tests.chaos.guards import GUARDS
+from tests.chaos.producer import LANES
+from tests.chaos.record import read_runs
+from tests.chaos.rules import LEASE_SECONDS
+from tests.chaos.world import CONCURRENCY, PREFIX, Producer, World
+from tests.support import release
 from tests.support.servers import TestServers, query
-from tests.support.worker import alive, json_lines, until
+from tests.support.worker import json_lines, until
 
-SETTLE_SECONDS = 180
-MOST_SOCKETS = 12  # The database, the bell, and a pooled connection for each loop that uses Valkey.
+START_SECONDS = 120
+REPORT_SECONDS = 60
 
 
-def inflict(world, options, committed):
+class Committed:
+    """Counts the wakes that producers know to have committed, reading each line once."""
+
+    def __init__(self, directory):
+        self._directory = directory
+        self._read = Counter()
+        self._total = 0
+
+    def __call__(self):
+        for path in self._directory.glob("wakes-*"):
+            with path.open("rb") as file:
+                file.seek(self._read[path])
+                whole, newline, _ = file.read().rpartition(b"\n")
+            self._read[path] += len(whole + newline)
+            self._total += (whole + newline).count(b"\n") - whole.count(b'"count": null')
+        return self._total
+
+
+def check_places(world):
+    """Whatever keeps a group waiting must lapse within a lease, unless a live run renews it."""
+    with suppress(RedisError), world.redis() as valkey:
+        keys = [f"{PREFIX}held", *valkey.keys(f"{PREFIX}running:*")]
+        with valkey.pipeline() as together:
+            for key in keys:
+                together.zrange(key, -1, -1, withscores=True)
+            *latest, (seconds, _) = together.time().execute()
+        for key, members in zip(keys, latest, strict=True):
+            if members and members[0][1] / 1e6 > seconds + 1 + LEASE_SECONDS:
+                world.violations.append(f"place held beyond a lease: {key} {members}")
+
+
+def start_fault(world, deck, active, chance):
+    """Start the first in the deck that has something to act on, and return its name."""
+    for name in deck:
+        kind, fault = FAULTS[name]
+        free = [target for target in targets(world, kind) if target not in active]
+        if len(free) > (kind == "replica"):  # One replica is always left to take over.
+            target = chance.choice(free)
+            active[target] = (0, fault(world, target, random.Random(chance.random())))
+            deck.remove(name)
+            return name
+    return None
+
+
+def inflict(world, options):
     """Start a fault every so often, several at once, until both totals are reached."""
-    chance, done = random.Random(options.seed), Counter()
+    chance = random.Random(options.seed)
+    committed = Committed(world.directory)
+    done = Counter()
     active = {}  # Target -> (when to resume, the fault).
-    deck, deadline, next_at = [], time.monotonic() + options.most_seconds, 0
+    deck = []
+    began = time.monotonic()
+    next_at = began
+    report_at = began + REPORT_SECONDS
     while True:
         now = time.monotonic()
         for target, (at, fault) in list(active.items()):
@@ -34,134 +92,130 @@ def inflict(world, options, committed):
                 active[target] = (time.monotonic() + seconds, fault)
             elif at <= now:
                 del active[target]
-        for replica in world.replicas:
-            if replica not in active and replica.worker.process.poll() is not None:
-                world.violations.append(f"replica {replica.name} exited by itself")
-                replica.start()
-        if now >= next_at:
-            next_at = now + chance.uniform(0.5, 1.5) * options.every
-            if now > deadline or (done.total() >= options.faults and committed() >= options.wakes):
-                if not active:
-                    return done
-                continue
-            deck = deck or chance.sample(options.only, len(options.only))  # Each gets its turn.
-            kind, fault = FAULTS[deck[-1]]
-            free = [target for target in targets(world, kind) if target not in active]
-            if len(free) > (kind == "replica"):  # One replica is always left to take over.
-                target = chance.choice(free)
-                active[target] = (0, fault(world, target, random.Random(chance.random())))
-                done[deck.pop()] += 1
+        world.revive(spared=active)
+        if now >= report_at:
+            report_at += REPORT_SECONDS
+            print(
+                f"{now - began:.0f} s: {committed()} wakes, {done.total()} faults", file=sys.stderr
+            )
         time.sleep(0.01)
+        if now < next_at:
+            continue
+        next_at = now + chance.uniform(0.5, 1.5) * options.every
+        check_places(world)
+        untried = [name for name in options.only if name not in done]
+        enough = done.total() >= options.faults and committed() >= options.wakes
+        if now > began + options.most_seconds or (enough and not untried):
+            if active:
+                continue
+            if not enough:
+                world.violations.append(f"out of time: after {options.most_seconds} s")
+            return done
+        if enough:
+            deck = untried
+        name = start_fault(world, deck, active, chance)
+        if name is None and not enough:  # Those still in the deck keep their place in front.
+            fresh = [name for name in options.only if name not in deck]
+            deck += chance.sample(fresh, len(fresh))
+            name = start_fault(world, deck, active, chance)
+        if name is not None:
+            done[name] += 1
 
 
-def leftovers(world, baseline):
-    """Wait for the queue to empty, stop the replicas, and name whatever remains."""
-    found = []
-
-    def expect(what, remaining):
-        try:
-            until(lambda: not remaining() or time.sleep(0.2), 1 if found else SETTLE_SECONDS)
-        except AssertionError:
-            found.append(f"{what}: {remaining()}")
-
-    with world.servers.redis() as valkey:
-        rows = "SELECT * FROM background_job LIMIT 3"
-        expect("jobs that never ended", lambda: query(world.servers.environment, rows)[0])
-        lasting = (":replicas", ":activity")
-        expect("stray keys", lambda: [k for k in valkey.scan_iter() if not k.endswith(lasting)])
-        expect(
-            "stray descriptors",
-            lambda: [
-                counts
-                for counts in (replica.descriptors() for replica in world.replicas)
-                if counts[0] > MOST_SOCKETS or counts[1] > baseline
-            ],
-        )
-        pids = [child.pid for each in world.replicas for child in each.worker.children()]
-        if (codes := [replica.worker.stop() for replica in world.replicas]) != [0, 0, 0]:
-            found.append(f"exit codes {codes}")
-        expect("stray keys", lambda: [k for k in valkey.scan_iter() if not k.endswith(":activity")])
-    pids += {mark["pid"] for mark in json_lines(world.directory / "runs.jsonl") if "pid" in mark}
-    found += [f"stray process {pid}" for pid in pids if alive(pid) and _is_ours(pid, world)]
-    return found
-
-
-def _is_ours(pid, world):
-    """A long run reuses process IDs."""
-    return Path(f"/proc/{pid}/cwd").resolve() == world.directory.resolve()
+def start_replicas(world):
+    """Returns how many descriptors, other than sockets, a supervisor needs."""
+    for replica in world.replicas:
+        replica.start()
+    for replica in world.replicas:
+        until(replica.worker.heartbeat.exists, START_SECONDS)
+        until(lambda each=replica: len(each.children("executor")) == CONCURRENCY, START_SECONDS)
+    tables = "DEFINE TABLE counter SCHEMALESS; DEFINE TABLE ledger SCHEMALESS"
+    query(world.servers.environment, tables)
+    return max(replica.descriptors()[1] for replica in world.replicas)
 
 
 def run(world, options):
-    until(lambda: all(replica.worker.heartbeat.exists() for replica in world.replicas))
-    until(lambda: all(len(replica.worker.children("executor")) == 4 for replica in world.replicas))
-    baseline = max(replica.descriptors()[1] for replica in world.replicas)
-    environment = world.lab.environment(world.environment | world.producer_links.environment)
-    producers = [
-        subprocess.Popen(
-            [sys.executable, "-m", "tests.chaos.producer", name, str(options.seed)], env=environment
-        )
-        for name in "ab"
-    ]
-
-    def committed():
-        records = [path.read_bytes() for path in world.directory.glob("wakes-*")]
-        return sum(record.count(b"\n") - record.count(b"null") for record in records)
-
+    baseline = start_replicas(world)
     began = time.monotonic()
-    try:
-        faults = inflict(world, options, committed)
-    finally:
-        for producer in producers:
-            producer.terminate()
-    violations = [f"a producer exited with {p.returncode}" for p in producers if p.wait(120)]
-    if faults.total() < options.faults or committed() < options.wakes:
-        violations.append(f"out of time after {options.most_seconds} s")
-    violations += world.violations + leftovers(world, baseline)
+    orders = Producer(world, "orders", ["orders"])
+    producers = [Producer(world, name, options.lanes) for name in "ab"]
+    faults = inflict(world, options)
+    faulty_seconds = time.monotonic() - began
+    until(lambda: all([producer.stop() for producer in producers]), START_SECONDS)  # noqa: C419
 
-    everything = "encoding::json::encode(SELECT VALUE [record::id(id), count] FROM counter)"
-    counters = dict(json.loads(query(world.servers.environment, everything)[0]))
+    ending = Ending(world, options.patience)
+    with ending.jobs:
+        ending.finish_work()
+        until(orders.stop, START_SECONDS)
+        ending.expect_none("stray rows", ending.stray_rows)
+        ending.expect_none("stray keys", ending.stray_keys)
+        ending.read_tables()
+    pids = ending.stop_replicas(baseline)
+    ending.read_logs()
+    for producer in world.producers:
+        if producer.process.poll() != 0:
+            world.violations.append(f"a producer failed: {producer.process}")
+
+    history = world.history
+    (world.directory / "history.pickle").write_bytes(pickle.dumps(history))
     wakes = [wake for path in world.directory.glob("wakes-*") for wake in json_lines(path)]
-    runs = checker.runs_from(json_lines(world.directory / "runs.jsonl"))
-    broken, excused = checker.check(runs, wakes, counters, world.losses, world.freezes)
-    return violations + broken, {
+    runs = read_runs(world.directory / "runs.jsonl", history.epoch)
+    ending.check_processes(pids | {run.pid for run in runs})
+    checker = Checker(runs, wakes, history)
+    return world.violations + checker.violations(), {
         "seed": options.seed,
         "seconds": round(time.monotonic() - began),
-        "wakes": sum(counters.values()),
-        "rolled_back": sum(wake["count"] is None for wake in wakes),
-        "keys": len(counters),
+        "seconds_of_faults": round(faulty_seconds),
+        "wakes": sum(history.counters.values()),
+        "rolled_back": sum("rolled_back" in wake for wake in wakes),
+        "keys": len(history.counters),
         "runs": len(runs),
+        "by_type": dict(sorted(Counter(run.type for run in runs).items())),
+        "runs_by_the_release": sum(run.replica.startswith("old") for run in runs),
+        "passes": len(history.ledger),
+        "dead": len(history.dead),
+        "crowds": len(history.crowds),
         "faults": faults.total(),
         "by_fault": dict(sorted(faults.items())),
-        "excused_overlaps": excused,
+        "excused": dict(checker.excused),
     }
 
 
-def main():
+def parse_options():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
-    parser.add_argument("--seed", type=int, default=1, help="fixes the choices, not the timing")
-    parser.add_argument("--wakes", type=int, default=3000, help="at least this many (3000)")
-    parser.add_argument("--faults", type=int, default=26, help="at least this many (26)")
-    parser.add_argument("--every", type=float, default=1.0, help="seconds between faults (1)")
-    parser.add_argument("--most-seconds", type=int, default=3600, help="then give up (3600)")
-    parser.add_argument("--only", nargs="+", choices=FAULTS, default=list(FAULTS), metavar="FAULT")
-    parser.add_argument("--remove", choices=["generation", "token"], help="a check, to see it fail")
-    parser.add_argument("--surreal", metavar="BINARY", help="use this SurrealDB server")
-    options = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    add = parser.add_argument
+    add("--seed", type=int, default=1, help="fixes the choices, not the timing")
+    add("--wakes", type=int, default=3000, help="at least this many (3000)")
+    add("--faults", type=int, default=0, help="at least this many, and one of each kind")
+    add("--every", type=float, default=1.0, help="seconds between faults (1)")
+    add("--most-seconds", type=int, default=3600, help="then give up (3600)")
+    add("--patience", type=float, default=90, help="seconds without progress at the end (90)")
+    for flag, names, default, help in (
+        ("--only", FAULTS, list(FAULTS), "these faults"),
+        ("--lanes", LANES, LANES, "wake only these kinds of job"),
+        ("--remove", GUARDS, [], "guards, to see their checks fail"),
+    ):
+        help += f": {', '.join(names)}"
+        add(flag, nargs="+", choices=names, default=default, metavar="NAME", help=help)
+    add("--surreal", metavar="BINARY", help="use this SurrealDB server")
+    return parser.parse_args()
 
+
+def main():
+    options = parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     directory = Path(tempfile.mkdtemp(prefix="scribe-chaos-"))
-    settings = {"CHAOS_SEED": options.seed, "CHAOS_REMOVE": options.remove or ""}
-    with TestServers(directory / "servers", options.surreal).running() as servers:
-        world = World(directory, servers, settings | {"WORKER_REALM": "default"})
-        try:
-            violations, summary = run(world, options)
-        finally:
-            for worker in world.lab.workers:
-                worker.process.kill()
+    old = release.install(directory) if "previous_release" in options.only else None
+    with (
+        TestServers(directory / "servers", options.surreal).running() as servers,
+        closing(World(directory, servers, options.seed, options.remove, old)) as world,
+    ):
+        violations, summary = run(world, options)
     print(json.dumps(summary | {"violations": len(violations)}))
-    for kind, count in Counter(each.partition(":")[0] for each in violations).items():
-        print(f"FAILED, {count} of:", next(each for each in violations if each.startswith(kind)))
+    for kind, lines in grouped(violations, lambda line: line.partition(":")[0]).items():
+        print(f"FAILED {kind}: {len(lines)}, the first being{lines[0].partition(':')[2][:2000]}")
     if violations:
+        (directory / "violations.txt").write_text("\n".join(violations))
         sys.exit(f"The records and logs are in {directory}")
     shutil.rmtree(directory)
 

@@ -1,74 +1,159 @@
 """The handlers under chaos. Their record of every run is all that the checker knows of them."""
 
 import asyncio
-import json
 import os
-import random
+import secrets
 import time
-from pathlib import Path
 
-from scribe_worker import App, Next, Retry
+import psutil
 
-LONG_SECONDS = 5  # Longer than a lease, so these runs depend on renewal.
+from scribe_worker import App, Done, GiveUp, Limit, Next, Wait, Wake
+from tests.chaos import guards, plain, rules
+from tests.chaos.plain import chance_for, linger
+from tests.chaos.record import recorded, shared_file
+
+WAIT_SECONDS = 15  # The longest that a handler waits for a fault to play its part.
+ENTER = """
+UPSERT type::record('ledger', ['chaos', $key, $pass])
+SET count = $count, steps = array::append(steps ?? [], $step);
+"""
 
 app = App()
-RECORD = os.open(
-    Path(os.environ["RECORD_DIR"]) / "runs.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT
+app.include(plain.app)
+
+
+@app.handler(
+    "limited",
+    limit=Limit(running=rules.MOST_RUNNING),
+    group_limit=Limit(running=rules.MOST_RUNNING_IN_GROUP),
 )
+async def limited(job, signal):
+    with recorded(job, signal) as note:
+        await linger(note, signal, 1.5 if chance_for(job).random() < 0.05 else 0.15)
 
 
-def mark(job, name, **more):
-    line = {"run": f"{os.getpid()} {job.now} {job.key}", "mark": name, "at": time.monotonic()}
-    os.write(RECORD, json.dumps(line | more).encode() + b"\n")
+@app.handler(
+    "metered",
+    limit=Limit(starts=rules.MOST_STARTS, per=rules.PER_SECONDS),
+    group_limit=Limit(starts=rules.MOST_STARTS_IN_GROUP, per=rules.PER_SECONDS),
+    per_slot=16,
+)
+@app.handler("timed", priority=1)
+async def instant(job, signal):
+    with recorded(job, signal):
+        pass
 
 
-@app.handler("short")
-@app.handler("long")
-async def handle(job, signal):
-    facts = {"key": job.key, "count": job.payload["count"], "read_at": job.now.timestamp()}
-    mark(job, "start", **facts, pid=os.getpid(), replica=os.environ["CHAOS_REPLICA"])
-    chance = random.Random(f"{os.environ['CHAOS_SEED']} {job.key} {job.payload} {job.attempts}")
-    if job.type == "long":
-        ends = time.monotonic() + LONG_SECONDS
-        while time.monotonic() < ends and not signal.is_set():
-            await asyncio.sleep(0.05)
-            mark(job, "alive")  # A run that is killed can't say when it ended.
-    else:
-        await asyncio.sleep(chance.uniform(0, 0.02))
-    mark(job, "stopped" if signal.is_set() else "end")
-    # Outcomes that carry the payload would, if stale and applied, turn its count back.
-    step = {**job.payload, "step": job.payload.get("step", 0) + 1}
-    if job.type == "long" or (roll := chance.random()) > 0.2:
-        return None
-    if roll > 0.06:
-        return Next(payload=step)
-    if roll > 0.03:
-        return Retry(payload=step)
-    raise RuntimeError
+@app.handler("ranked", limit=Limit(running=1))
+async def ranked(job, signal):
+    """One at a time, so that the record shows whose turn each was."""
+    with recorded(job, signal) as note:
+        if gate := job.payload.get("gate"):
+            shared_file(f"{gate}.reached").touch()
+            await linger(note, signal, WAIT_SECONDS, shared_file(gate).exists)
 
 
-@app.handler("noop")
-async def noop(job, signal):
-    pass
+@app.handler("shared", per_slot=8)
+async def shared(job, signal):
+    """A culprit takes down its executor or its replica, until it has been charged for that."""
+    with recorded(job, signal) as note:
+        plot = job.payload.get("plot")
+        victim = job.payload.get("kills")
+        if plot is None:
+            await asyncio.sleep(chance_for(job).uniform(0, 0.2))
+        elif victim is None:
+            await linger(note, signal, WAIT_SECONDS, shared_file(f"{plot}.struck").exists)
+        elif shared_file(rules.MERCY).exists():
+            return
+        elif job.attempts:
+            shared_file(f"{plot}.charged").touch()
+            raise GiveUp("It was found out.")
+        else:
+            await asyncio.sleep(0.2)  # For its neighbours to start.
+            note(killed=victim)
+            shared_file(f"{plot}.struck").touch()
+            if victim == "replica":
+                kill_supervisor()
+            os._exit(1)
 
 
-def without(text, *checks):
-    for check in checks:
-        assert check in text, check
-        text = text.replace(check, "true")
-    return text
+def kill_supervisor():
+    for ancestor in psutil.Process().parents():
+        if ancestor.ppid() == int(os.environ["CHAOS_PID"]):
+            shared_file(f"replica-{os.environ['CHAOS_REPLICA']}.struck").touch()
+            ancestor.kill()
 
 
-# The checker must fail when a fence is removed. The supervisor imports this module too.
-if os.environ.get("CHAOS_REMOVE") == "generation":
-    from scribe_worker._store.surreal.settling import SQL
+@app.handler("mortal", max_attempts=rules.MOST_ATTEMPTS, backoff=(0.05, 0.1))
+def mortal(job, signal):
+    with recorded(job, signal):
+        if rules.is_fatal(job.payload["count"]) and not shared_file(rules.MERCY).exists():
+            raise RuntimeError
 
-    SQL["retire"] = without(SQL["retire"], "generation IN $generations")
-    SQL["update"] = without(SQL["update"], "generation = $write.generation")
-elif os.environ.get("CHAOS_REMOVE") == "token":
-    from scribe_worker._queue.valkey import queue
 
-    queue._NOTIFY = queue.Script(without(queue._NOTIFY.source, "owner == token"))
+@app.handler("ledger", per_slot=4)
+async def ledger(job, signal):
+    """Enters each step of a pass in a table, in the commit that moves its cursor."""
+    chance = chance_for(job)
+    with recorded(job, signal) as note:
+        first = {"pass": secrets.token_hex(8), "count": job.payload["count"], "step": 0}
+        cursor = await job.load(dict) or first
+        while cursor["step"] < rules.STEPS:
+            if cursor["step"] == 1 and (twins := job.payload.get("twins")):
+                await meet_twin(shared_file(twins), note)
+            following = cursor | {"step": cursor["step"] + 1}
+            await job.save(following, ENTER, cursor | {"key": job.key})
+            cursor = following
+            job.progress(cursor["step"], rules.STEPS)
+            if cursor["step"] == 2:
+                return Next(delay=0.2)
+            if chance.random() < 0.05:
+                raise RuntimeError
+    return None
+
+
+async def meet_twin(meeting, note):
+    """Wait for a second run of this job, heedless of the signal, so that both try one step."""
+    with meeting.open("a") as file:
+        file.write("+")
+    ends = time.monotonic() + WAIT_SECONDS
+    while meeting.stat().st_size < 2 and time.monotonic() < ends:
+        await asyncio.sleep(0.005)
+    note()
+
+
+@app.handler("parent", keep_result=30 * 86400)
+async def parent(job, signal):
+    with recorded(job, signal) as note:
+        count = await job.load(int)
+        if count is None:
+            count = job.payload["count"]
+            await job.save(count)
+        children = await job.children()
+        if children is None:
+            return Wait([child_wake(job.key, count, n) for n in range(rules.CHILDREN)])
+        note(count=count, children=[[child.state, child.result] for child in children])
+        return Done(count)
+
+
+def child_wake(parent, count, number):
+    state, _ = rules.child_ending(parent, count, number)
+    payload = {"count": 0, "dies": state == "dead"}
+    return Wake("child", rules.child_key(parent, count, number), payload, group=parent)
+
+
+@app.handler("child", keep_result=1, per_slot=4)
+async def child(job, signal):
+    with recorded(job, signal):
+        await asyncio.sleep(chance_for(job).uniform(0, 0.05))
+        if job.payload["dies"] and not shared_file(rules.MERCY).exists():
+            raise GiveUp("It was meant to.")
+        return Done(job.key)
+
+
+# The supervisor imports this module too.
+for name in os.environ["CHAOS_REMOVE"].split():
+    guards.GUARDS[name].remove()
 
 if skew := float(os.environ.get("CLOCK_SKEW", 0)):
     import time_machine

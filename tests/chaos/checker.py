@@ -1,77 +1,240 @@
-"""Judges a run of chaos from the handlers' and producers' own records."""
+"""Judges a run of chaos from the handlers' and producers' own records.
 
-from collections import defaultdict
-from dataclasses import dataclass
+No check depends on how fast anything ran. Each yields lines of the form `kind: details`.
+"""
+
+from collections import Counter, defaultdict
 from itertools import pairwise
 
-from tests.chaos.world import LEASE_SECONDS
+from tests.chaos import rules
+from tests.chaos.rules import LEASE_SECONDS
+
+CLOCK_SLACK = 0.002  # A read's time is taken just after its snapshot, and from another clock.
+BLAMELESS = ("limited", "metered", "shared", "timed", "ranked")  # They never fail by themselves.
 
 
-@dataclass
-class Run:
-    key: str
-    count: int
-    read_at: float  # By the database's clock. The other times are this machine's monotonic clock.
-    pid: int
-    replica: str
-    began: float
-    last_seen: float
-    finished: bool = False
-
-
-def runs_from(marks):
-    runs = {}
-    for mark in marks:
-        if mark["mark"] == "start":
-            facts = {name: mark[name] for name in ("key", "count", "read_at", "pid", "replica")}
-            runs[mark["run"]] = Run(**facts, began=mark["at"], last_seen=mark["at"])
-        else:
-            runs[mark["run"]].last_seen = mark["at"]
-            runs[mark["run"]].finished = mark["mark"] == "end"
-    return list(runs.values())
-
-
-def check(runs, wakes, counters, losses, freezes):
-    """Return the violations, and how many overlaps a loss or a freeze accounts for."""
-    violations, excused = [], 0
-    by_key = defaultdict(list)
+def grouped(runs, by):
+    groups = defaultdict(list)
     for run in runs:
-        by_key[run.key].append(run)
+        groups[by(run)].append(run)
+    return groups
 
-    for wake in wakes:
-        if (wake["count"] or 0) > counters.get(wake["key"], 0):
-            violations.append(f"lost commit: {wake} is beyond the final counter")
-    for key, final in counters.items():
-        last = max(by_key[key], key=lambda run: run.read_at, default=None)
-        finished = any(run.finished and run.count == final for run in by_key[key])
-        if last is None or last.count != final or not finished:
-            violations.append(f"lost wake: {key} reached {final}, and its last run was {last}")
 
-    for key, each in by_key.items():
-        if any(run.count > counters.get(key, 0) for run in each):
-            violations.append(f"rolled-back wake ran: {key}")
-        # A read's time is taken just after its snapshot, so only runs well apart are ordered.
-        for before, after in pairwise(sorted(each, key=lambda run: run.read_at)):
-            if after.count < before.count and after.read_at > before.read_at + 1e-3:
-                violations.append(f"stale outcome changed a row: {before} then {after}")
-        each.sort(key=lambda run: run.began)
-        for index, first in enumerate(each):
-            for second in each[index + 1 :]:
-                if second.began >= first.last_seen:
-                    break
-                if _excused(first, second, losses, freezes):
-                    excused += 1
+class Checker:
+    def __init__(self, runs, wakes, history):
+        self.wakes = wakes
+        self.history = history
+        self.by_key = grouped(runs, lambda run: run.key)
+        self.by_type = grouped(runs, lambda run: run.type)
+        self.cut_short = [run for run in runs if run.ending is None]
+        self.cut_short_in = grouped(self.cut_short, lambda run: (run.replica, run.pid))
+        self.first_woken = {}
+        for wake in sorted(wakes, key=lambda wake: wake["at"]):
+            self.first_woken.setdefault(wake["key"], wake["at"])
+        self.excused = Counter()
+
+    def violations(self):
+        checks = (
+            self.lost_wakes,
+            self.counts,
+            self.overlaps,
+            self.early_runs,
+            self.dead_jobs,
+            self.turns,
+            self.running_limits,
+            self.start_limits,
+            self.passes,
+            self.parents,
+            self.results,
+            self.neighbours,
+        )
+        return [violation for check in checks for violation in check()]
+
+    def lost_wakes(self):
+        counters = self.history.counters
+        for wake in self.wakes:
+            if (wake["count"] or 0) > counters.get(wake["key"], 0):
+                yield f"lost commit: {wake} is beyond the final counter"
+        for key, final in counters.items():
+            runs = self.by_key[key]
+            last = max(runs, key=lambda run: run.read_at, default=None)
+            finished = any(run.ending == "returned" and run.count == final for run in runs)
+            if not finished or last.count != final:
+                yield f"lost wake: {key} reached {final}, and its last run was {last}"
+
+    def counts(self):
+        for key, runs in self.by_key.items():
+            if any(run.count > self.history.counters.get(key, 0) for run in runs):
+                yield f"rolled-back wake ran: {key}"
+            for before, after in pairwise(sorted(runs, key=lambda run: run.read_at)):
+                if after.count < before.count and after.read_at > before.read_at + CLOCK_SLACK:
+                    yield f"stale outcome changed a row: {before} then {after}"
+
+    def overlaps(self):
+        for runs in self.by_key.values():
+            for index, first in enumerate(runs):
+                for later in range(index + 1, len(runs)):
+                    second = runs[later]
+                    if second.began >= first.last_seen:
+                        break
+                    if excuse := self._excuse_for_overlap(first, second):
+                        self.excused[excuse] += 1
+                    elif first.replica.startswith("old") != second.replica.startswith("old"):
+                        yield f"overlap with the release: {first} and {second}"
+                    else:
+                        yield f"overlap: {first} and {second}"
+
+    def _excuse_for_overlap(self, first, second):
+        if first.replica == second.replica:
+            return None
+        # Only the run that a frozen supervisor couldn't stop may meet a run that began since.
+        if self.history.outlived_lease(first, second.began):
+            return "overlaps after a freeze"
+        if self.history.outlived_lease(second, first.began):
+            return "overlaps after a freeze"
+        # A run starts within a lease of its claim or renewal, and what matters happened after that.
+        if self.history.lost_data(first.began - LEASE_SECONDS, second.began):
+            return "overlaps after a loss"
+        return None
+
+    def early_runs(self):
+        for run in self.by_type["timed"]:
+            due = run.payload["not_before"] - self.history.epoch
+            # A retry's time isn't one that a postponing wake may move.
+            if run.read_at < due - CLOCK_SLACK and not run.attempts:
+                yield f"early run: by {due - run.read_at:.3f} s, {run}"
+
+    def dead_jobs(self):
+        history = self.history
+        for key, runs in grouped(self.by_type["mortal"], lambda run: run.key).items():
+            runs = [run for run in runs if run.read_at < history.mercy_at]
+            for same_wake in grouped(runs, lambda run: run.count).values():
+                attempts = {run.attempts for run in same_wake}
+                if len(attempts) > 1 and max(attempts) >= rules.MOST_ATTEMPTS:
+                    yield f"dead job ran: {key} with attempts {attempts} after one wake"
+            final = history.counters.get(key, 0)
+            if rules.is_fatal(final) and key not in history.dead:
+                yield f"dead job not kept: {key}"
+            revived = any(run.count == final for run in runs)
+            if not revived and not self._failed_alone(key, history.mercy_at):
+                yield f"lost wake: {key} was not revived by wake {final}"
+
+    def turns(self):
+        by_crowd = grouped(self.by_type["ranked"], lambda run: run.payload.get("crowd"))
+        for crowd in self.history.crowds:
+            firsts = [runs[0] for runs in grouped(by_crowd[crowd.name], lambda r: r.key).values()]
+            order = sorted(firsts, key=lambda run: run.read_at)
+            if not order or self.history.lost_data(crowd.held_at, order[-1].began):
+                self.excused["crowds that a loss dispersed"] += 1
+                continue
+            # One that was charged before it could begin has waited for its retry, not its turn.
+            roles = [
+                r.payload["role"] for r in order if r.read_at > crowd.held_at and not r.attempts
+            ]
+            if "urgent" in roles[roles.count("urgent") :]:
+                yield f"priority passed over: {crowd} ran as {roles}"
+            # A fault or a full replica makes a claim go back, and that turn leaves no record.
+            equals = [role for role in roles if role != "urgent"]
+            if crowd.alone and "small" not in equals[:2]:
+                yield f"group passed over: {crowd} ran as {roles}"
+
+    def _limited(self, type, most, most_in_group):
+        yield self.by_type[type], most
+        for runs in grouped(self.by_type[type], lambda run: run.group).values():
+            yield runs, most_in_group
+
+    def running_limits(self):
+        for runs, most in self._limited("limited", rules.MOST_RUNNING, rules.MOST_RUNNING_IN_GROUP):
+            running = []
+            for run in runs:
+                now = run.began
+                running = [each for each in running if each.last_seen > now] + [run]
+                if len(running) <= most:
+                    continue
+                leased = [each for each in running if not self.history.outlived_lease(each, now)]
+                if len(leased) <= most:
+                    self.excused["limits passed after a freeze"] += 1
+                # Within a lease, every run has been either renewed or stopped.
+                elif self.history.lost_data(now - LEASE_SECONDS, now):
+                    self.excused["limits passed after a loss"] += 1
                 else:
-                    violations.append(f"overlap, so a lease failed: {first} and {second}")
-    return violations, excused
+                    yield f"too many running: {leased}"
 
+    def start_limits(self):
+        """A start is counted at some moment between its row's reading and its handler's mark."""
+        for runs, most in self._limited("metered", rules.MOST_STARTS, rules.MOST_STARTS_IN_GROUP):
+            runs = sorted(runs, key=lambda run: run.read_at)
+            for start in range(len(runs) - most):
+                window = runs[start : start + most + 1]
+                since = window[0].read_at
+                until = max(run.began for run in window)
+                if until - since >= rules.PER_SECONDS:
+                    continue
+                # The first of them was claimed, and so counted, up to a lease before it was read.
+                if self.history.lost_data(since - LEASE_SECONDS, until):
+                    self.excused["limits passed after a loss"] += 1
+                else:
+                    yield f"too many starts: in {until - since:.3f} s, {window}"
 
-def _excused(first, second, losses, freezes):
-    if first.replica == second.replica:
+    def passes(self):
+        served = set()
+        for key, count, steps in self.history.ledger:
+            served.add((key, count))
+            if steps != list(range(rules.STEPS)):
+                yield f"ledger not exact: a pass of {key} entered {steps}"
+        for key in {run.key for run in self.by_type["ledger"]}:
+            final = self.history.counters.get(key)
+            if (key, final) not in served:
+                yield f"wake without a whole pass: {key} reached {final}"
+
+    def parents(self):
+        told = set()
+        for run in sorted(self.by_type["parent"], key=lambda run: run.last_seen):
+            if "children" not in run.notes:
+                continue
+            count = run.notes["count"]
+            seen = run.notes["children"]
+            if not seen and (run.key, count) in told:  # Another run has ended the pass.
+                self.excused["overtaken parents"] += 1
+                continue
+            told.add((run.key, count))
+            numbers = range(rules.CHILDREN)
+            if seen != [rules.child_ending(run.key, count, number) for number in numbers]:
+                yield f"child's end missed: {run}"
+            for number in numbers:
+                runs = self.by_key.get(rules.child_key(run.key, count, number), ())
+                if not any(each.ending and each.last_seen < run.began for each in runs):
+                    yield f"parent resumed early: before child {number}, {run}"
+
+    def results(self):
+        given = [(wake["key"], wake["result"]) for wake in self.wakes if "result" in wake]
+        parents = {run.key for run in self.by_type["parent"]}
+        kept = [(key, self.history.results.get(key)) for key in parents]
+        for key, result in given + kept:
+            if result != self.history.counters.get(key):
+                yield f"wrong result: {key} gave {result} for {self.history.counters.get(key)}"
+
+    def neighbours(self):
+        for type in BLAMELESS:
+            charged = [run for run in self.by_type[type] if run.attempts]
+            for key, runs in grouped(charged, lambda run: run.key).items():
+                if "kills" in runs[0].payload:
+                    continue
+                if self._failed_alone(key, runs[0].began):
+                    self.excused["jobs charged for a fault that they met alone"] += 1
+                else:
+                    yield f"neighbour charged: {self.by_key[key]}"
+
+    def _failed_alone(self, key, before):
+        """Whether a fault may have struck this job with no other to suspect."""
+        for kill in self.history.kills:
+            if self.first_woken.get(key, 0) < kill.at < before:
+                struck = self.cut_short_in[kill.replica, kill.pid]
+                if all(run.key == key for run in struck):
+                    return True
+        for replica in self.history.isolated.get(key, ()):
+            struck = [run for run in self.cut_short if run.replica == replica]
+            shared_its_end = any(run.key == key for run in struck)
+            if not (shared_its_end and any(r.notes.get("killed") == "replica" for r in struck)):
+                return True
         return False
-    # A run starts within a lease of its claim or renewal, and what matters happened after that.
-    since = first.began - LEASE_SECONDS
-    return any(began < second.began and ended > since for began, ended in losses) or any(
-        name in (first.replica, second.replica) and began < second.began and ended > since
-        for name, began, ended in freezes
-    )

@@ -5,10 +5,17 @@ import time
 from contextlib import suppress
 
 import psutil
-from redis import OutOfMemoryError
+from redis import OutOfMemoryError, RedisError
 
-from tests.chaos.world import LEASE_SECONDS
+from tests.chaos import rules
+from tests.chaos.history import Crowd, Kill, Span
+from tests.chaos.producer import LANES_OF_THE_RELEASE
+from tests.chaos.rules import LEASE_SECONDS
+from tests.chaos.world import PREFIX, Producer, Replica
+from tests.support import release
 from tests.support.servers import restart
+
+PATIENCE_SECONDS = 120
 
 FAULTS = {}  # Name -> (what it acts on, function). One fault at a time acts on each thing.
 
@@ -27,16 +34,36 @@ def signal_all(processes, number):
             process.send_signal(number)
 
 
+def until(condition, seconds=PATIENCE_SECONDS):
+    """Returns whether it came true."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        yield 0.05
+    return True
+
+
 def until_started(replica):
-    deadline = time.monotonic() + 30
-    while not replica.worker.heartbeat.exists() and time.monotonic() < deadline:
-        yield 0.1
+    yield from until(lambda: replica.worker.heartbeat.exists() or replica.has_exited)
+
+
+def drain(world, replica):
+    yield from until_started(replica)
+    replica.worker.signal(signal.SIGTERM)
+    yield from until(lambda: replica.has_exited)
+    code = replica.worker.process.poll()
+    if code != 0 and not replica.was_struck:
+        world.violations.append(f"failed drain: exit code {code}, {replica.worker.log}")
+        replica.worker.process.kill()
 
 
 @acts_on("replica")
 def kill_executor(world, replica, chance):
-    executors = replica.worker.children("executor")
-    signal_all(chance.sample(executors, min(2, len(executors))), signal.SIGKILL)
+    executors = replica.children("executor")
+    for executor in chance.sample(executors, min(2, len(executors))):
+        signal_all([executor], signal.SIGKILL)
+        world.history.kills.append(Kill(replica.name, executor.pid, time.monotonic()))
     yield 0.2
 
 
@@ -50,34 +77,109 @@ def kill_supervisor(world, replica, chance):
 
 @acts_on("replica")
 def freeze(world, replica, chance):
-    supervisor = psutil.Process(replica.worker.pid)
-    processes = [supervisor, *(supervisor.children(recursive=True) * chance.randint(0, 1))]
-    began = time.monotonic()
+    if replica.has_exited:
+        return
+    processes = [psutil.Process(replica.worker.pid)]
+    if chance.random() < 0.5:
+        processes += replica.children()
     signal_all(processes, signal.SIGSTOP)
+    began = time.monotonic()
     yield LEASE_SECONDS + chance.uniform(1, 2)
     signal_all(processes, signal.SIGCONT)
-    world.freezes.append((replica.name, began, time.monotonic()))
+    world.history.freezes[replica.name].append(Span(began, time.monotonic()))
     yield 1
 
 
 @acts_on("replica")
 def roll(world, replica, chance, **settings):
-    replica.worker.signal(signal.SIGTERM)
-    deadline = time.monotonic() + 30
-    while replica.worker.process.poll() is None and time.monotonic() < deadline:
-        yield 0.05
-    if (code := replica.worker.process.poll()) != 0:
-        world.violations.append(f"replica {replica.name} answered SIGTERM with exit code {code}")
-        replica.worker.process.kill()
+    yield from drain(world, replica)
     replica.start(**settings)
     yield from until_started(replica)
 
 
 @acts_on("replica")
 def skew_clock(world, replica, chance):
-    yield from roll(
-        world, replica, chance, CLOCK_SKEW=chance.choice([-1, 1]) * 10 ** chance.uniform(1, 7)
+    skew = chance.choice([-1, 1]) * 10 ** chance.uniform(1, 7)
+    yield from roll(world, replica, chance, CLOCK_SKEW=skew)
+
+
+@acts_on("release")
+def previous_release(world, _, chance):
+    """One of its replicas and one of its producers join, work and leave."""
+    options = {"app": "tests.chaos.plain:app", "prefix": release.prefix(world.release)}
+    replica = Replica(world, world.producer_links, "old", **options)
+    replica.start()
+    producer = Producer(world, replica.name, LANES_OF_THE_RELEASE, world.release / "python")
+    with (world.directory / "runs.jsonl").open("rb") as record:
+        record.seek(0, 2)
+        its_mark = f'"replica": "{replica.name}"'.encode()
+        worked = yield from until(lambda: its_mark in record.read() or replica.has_exited)
+    if not worked or replica.has_exited:
+        world.violations.append(f"the release ran nothing: {replica.worker.log}")
+    yield chance.uniform(4, 8)
+    yield from drain(world, replica)
+    yield from until(producer.stop)
+
+
+def plot(world, victim):
+    """Wake a job that kills its executor or its replica, among others that will share its slot."""
+    name = f"plot.{next(world.names)}"
+    payloads = [{"count": 1, "plot": name} for _ in range(5)]
+    payloads[2]["kills"] = victim
+    world.order(
+        [
+            {"type": "shared", "key": f"{name}.{number}", "payload": payload, "group": name}
+            for number, payload in enumerate(payloads)
+        ]
     )
+    yield from until((world.directory / f"{name}.charged").exists)
+
+
+@acts_on("plot")
+def job_kills_executor(world, _, chance):
+    yield from plot(world, "executor")
+
+
+@acts_on("plot")
+def job_kills_replica(world, _, chance):
+    yield from plot(world, "replica")
+
+
+@acts_on("crowd")
+def crowd(world, _, chance, alone=False):
+    """While one job holds its type's only place, a flood lines up, and then a few others."""
+    name = f"crowd.{next(world.names)}"
+    gate = world.directory / name
+    world.order([{"type": "ranked", "key": name, "payload": {"count": 1, "gate": name}}])
+    yield from until((world.directory / f"{name}.reached").exists, 30)
+    wakes = []
+    sizes = {}
+    for role, size, priority, group in (
+        ("big", 6, None, "big"),
+        ("small", 1, None, "small"),
+        ("urgent", 3, rules.URGENT, "big"),
+    ):
+        sizes[f"{PREFIX}line:ranked {priority or 'd'} {name} {group}"] = size
+        payload = {"count": 1, "crowd": name, "role": role}
+        wake = {"type": "ranked", "payload": payload, "priority": priority}
+        wake["group"] = f"{name} {group}"
+        wakes += [wake | {"key": f"{name}.{role}.{number}"} for number in range(size)]
+    world.order(wakes)
+    asked_at = time.monotonic()
+
+    def all_held():
+        nonlocal asked_at
+        asked_at = time.monotonic()
+        with suppress(RedisError), world.redis() as client, client.pipeline() as together:
+            for line in sizes:
+                together.zcard(line)
+            return together.execute() == list(sizes.values())
+        return False
+
+    if (yield from until(all_held, 10)):
+        world.history.crowds.append(Crowd(name, asked_at, alone))
+    gate.touch()
+    yield 1
 
 
 @acts_on("database")
@@ -91,28 +193,93 @@ def kill_database(world, database, chance):
 
 
 @acts_on("valkey")
-def wipe_valkey(world, valkey, chance):
-    with world.servers.redis() as client:
+def wipe_valkey(world, _, chance):
+    began = time.monotonic()
+    with world.redis() as client:
         keys = client.keys()
         # All of it, or one key. A key that came and went meanwhile is no harm done.
-        one = keys and chance.random() < 0.5
-        world.lose_data(lambda: client.delete(chance.choice(keys)) if one else client.flushall())
+        if keys and chance.random() < 0.5:
+            client.delete(chance.choice(keys))
+        else:
+            client.flushall()
+    world.lost_data_since(began)
     yield 2
 
 
 @acts_on("valkey")
-def restart_valkey(world, valkey, chance):
+def forget_lease(world, _, chance):
+    """Valkey loses the lease of a job in mid-pass, until two runs of it are about to save."""
+    key = f"twins.{next(world.names)}"
+    meeting = world.directory / key
+    world.order([{"type": "ledger", "key": key, "payload": {"count": 1, "twins": key}}])
+    if not (yield from until(meeting.exists, 30)):
+        return
+    id = f"ledger {key}"
+    for _ in range(40):
+        if meeting.stat().st_size >= 2:
+            return
+        began = time.monotonic()
+        with world.redis() as client, client.pipeline() as together:
+            together.zrem(f"{PREFIX}leases", id)
+            together.hdel(f"{PREFIX}owners", id)
+            together.zadd(f"{PREFIX}ready:ledger", {id: 0})
+            together.publish(f"{PREFIX}bell", "")
+            together.execute()
+        world.lost_data_since(began)
+        yield 0.25
+
+
+@acts_on("valkey")
+def restart_valkey(world, _, chance):
     began = time.monotonic()
-    valkey.stop(signal.SIGKILL)
+    world.valkey.stop(signal.SIGKILL)
     yield chance.uniform(0, LEASE_SECONDS + 1)
-    restart(valkey)
-    world.losses.append((began, time.monotonic()))
+    restart(world.valkey)
+    world.lost_data_since(began)
+    yield 2
+
+
+def replicate(world, primary, standby):
+    for client in (primary, standby):
+        client.config_set("masterauth", world.valkey_password)
+        client.config_set("repl-diskless-sync-delay", 0)
+        client.config_set("repl-diskless-load", "swapdb")  # No file for a restart to find.
+    standby.replicaof("127.0.0.1", world.valkey.port)
+    assert (yield from until(lambda: primary.info().get("slave0", {}).get("state") == "online"))
+
+
+@acts_on("valkey")
+def fail_over(world, _, chance):
+    """A planned failover, which loses nothing and so excuses nothing."""
+    restart(world.standby)
+    with world.redis() as primary, world.redis(world.standby) as standby:
+        yield from replicate(world, primary, standby)
+        primary.execute_command("FAILOVER")
+        assert (yield from until(lambda: standby.info()["role"] == "master"))
+    yield chance.uniform(0, 1)
+    world.promote_standby()
+    yield chance.uniform(1, 2)
+    world.standby.stop()
+
+
+@acts_on("valkey")
+def lose_primary(world, _, chance):
+    """The primary dies, and its replica takes over without the last of its writes."""
+    restart(world.standby)
+    with world.redis() as primary, world.redis(world.standby) as standby:
+        began = time.monotonic()
+        yield from replicate(world, primary, standby)
+        standby.replicaof("NO", "ONE")
+    yield chance.uniform(0, 1)
+    world.valkey.stop(signal.SIGKILL)
+    world.promote_standby()
+    world.lost_data_since(began)
     yield 2
 
 
 @acts_on("valkey")
-def fill_valkey(world, valkey, chance):
-    with world.servers.redis() as client:
+def fill_valkey(world, _, chance):
+    with world.redis() as client:
         client.config_set("maxmemory", client.info("memory")["used_memory"] + 2**20)
         with suppress(OutOfMemoryError):
             while True:
@@ -153,10 +320,8 @@ def partition(world, proxy, chance):
 
 
 def targets(world, kind):
-    links = [world.producer_links, *(replica.links for replica in world.replicas)]
     return {
         "replica": world.replicas,
         "database": [world.servers.database],
-        "valkey": [world.servers.valkey],
-        "proxy": [proxy for each in links for proxy in each.proxies],
-    }[kind]
+        "proxy": [proxy for links in world.links for proxy in (links.database, links.valkey)],
+    }.get(kind, [kind])

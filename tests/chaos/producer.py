@@ -1,72 +1,254 @@
-"""Raises counters and wakes their jobs in one transaction, until SIGTERM."""
+"""Raises counters and wakes their jobs in one transaction, until SIGTERM.
+
+Under the previous release it has only the lanes that need nothing newer.
+"""
 
 import asyncio
 import itertools
 import json
-import os
 import random
 import signal
 import sys
+import time
 from contextlib import suppress
-from pathlib import Path
+from datetime import UTC, datetime
 
 import uvloop
 
-from scribe_worker import QueryError, Unavailable, connect
-from scribe_worker._model.hints import Hint
-from scribe_worker.records import JobId
+from scribe_worker import QueryError, Unavailable, Wake, connect
+from tests.chaos.record import shared_file
 
 LONG_KEYS = 3
+SHORT_LANES = 8
+PATIENCE_SECONDS = 10
+
 RAISE = """
-LET $count = (UPSERT ONLY type::record('counter', $key) SET count += 1).count;
-fn::wake_job($type, $key, { payload: { count: $count } });
+LET $count = (UPSERT ONLY type::record('counter', ['chaos', $key]) SET count += 1).count;
+fn::wake_job($type, $key, object::extend($options, {
+    payload: object::extend($payload, { count: $count })
+}));
 IF $roll_back { THROW 'rolled back' };
 $count;
 """
+SET = """
+FOR $key IN $keys { UPSERT type::record('counter', ['chaos', $key]) SET count = $count };
+IF $roll_back { THROW 'rolled back' };
+"""
+ENTRIES = "count(SELECT id FROM type::record('ledger', ['chaos', $key]..['chaos', $key, ..]))"
 
 
-async def main(name, seed):
-    stop = asyncio.Event()
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    record = (Path(os.environ["RECORD_DIR"]) / f"wakes-{name}.jsonl").open("w", buffering=1)
-    jobs = connect()
+class Producer:
+    def __init__(self, name, seed):
+        self.name = name
+        self.seed = seed
+        self.stop = asyncio.Event()
+        self.jobs = connect()
+        self.record = shared_file(f"wakes-{name}.jsonl").open("w", buffering=1)
 
-    async def wake(type, key, chance, roll_back=False):
+    def note(self, type, key, count, asked_at, **more):
+        line = {"type": type, "key": key, "count": count, "at": asked_at}
+        print(json.dumps(line | more), file=self.record)
+
+    async def by_function(self, type, key, chance, payload=None, roll_back=False, **options):
+        """Wake through `fn::wake_job`. Returns the count, if it is known to have committed."""
+        from scribe_worker._model.hints import Hint
+        from scribe_worker.records import JobId
+
+        asked_at = time.monotonic()
+        variables = {"type": type, "key": key, "payload": payload or {}, "options": options}
         try:
-            variables = {"type": type, "key": key, "roll_back": roll_back}
-            count = (await jobs.transaction(RAISE, variables))[-1]
+            count = (await self.jobs.transaction(RAISE, variables | {"roll_back": roll_back}))[-1]
+        except QueryError:
+            self.note(type, key, None, asked_at, rolled_back=True)
+            return None
+        except Unavailable:  # It may or may not have committed. The counter will say.
+            self.note(type, key, None, asked_at)
+            await asyncio.sleep(0.1)
+            return None
+        self.note(type, key, count, asked_at)
+        if chance.random() < 0.9:  # This hint knows no group, priority or time. The row decides.
+            self.jobs._backend.hints.add("default", Hint(JobId(type, key)))
+        return count
+
+    async def by_client(self, wakes, roll_back=False):
+        """Commit wakes whose payloads have one count. After a False, that count may yet land."""
+        asked_at = time.monotonic()
+        count = wakes[0].payload["count"]
+        variables = {"keys": [wake.key for wake in wakes], "count": count, "roll_back": roll_back}
+        more = {}
+        try:
+            await self.jobs.transaction(SET, variables, wakes=wakes)
         except QueryError:
             count = None
-        except Unavailable:  # It may or may not have committed. The counter will say.
-            return await asyncio.sleep(0.1)
-        print(json.dumps({"key": key, "count": count}), file=record)
-        if count and chance.random() < 0.9:  # The rest are left to the dispatcher.
-            jobs._backend.hints.add("default", Hint(JobId(type, key)))
-        return None
+            more["rolled_back"] = True
+        except Unavailable:
+            count = None
+            await asyncio.sleep(0.1)
+        for wake in wakes:
+            self.note(wake.type, wake.key, count, asked_at, **more)
+        return count is not None
 
-    async def bursts(lane):
+    async def series(self, type, key, length, between, **options):
+        """Returns the last count, if every wake is known to have committed."""
+        for count in range(1, length + 1):
+            if count > 1:
+                await between()
+            if not await self.by_client([Wake(type, key, {"count": count}, **options)]):
+                return None
+        return length
+
+    async def rest(self, seconds):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.stop.wait(), seconds)
+
+    async def until(self, condition, every):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        with suppress(QueryError, Unavailable):
+            while time.monotonic() < deadline and not await condition():
+                await asyncio.sleep(every)
+
+    async def keep_pace(self, type):
+        """A backlog of a limited type would only grow."""
+
+        async def caught_up():
+            return self.stop.is_set() or await self.jobs.count_jobs(type=type) < 10
+
+        await self.rest(1.5)
+        await self.until(caught_up, 0.5)
+
+    async def lane(self, round, number=0):
         """Each key is woken a few times and never again, so a lost last wake stays lost."""
-        chance = random.Random(f"{seed} {name} {lane}")
-        for number in itertools.count():
-            key = f"{name}.{lane}.{number}"
-            for _ in range(chance.randint(1, 8)):
-                await wake("short", key, chance)
-                await asyncio.sleep(chance.uniform(0, 0.02))
-            if chance.random() < 0.2:
-                await wake("short", chance.choice([key, f"{key}.never"]), chance, roll_back=True)
-            if stop.is_set():
+        name = f"{round.__name__}.{self.name}.{number}"
+        chance = random.Random(f"{self.seed} {name}")
+        for serial in itertools.count():
+            await round(f"{name}.{serial}", chance)
+            if self.stop.is_set():
                 return
 
-    async def long_jobs():
-        chance = random.Random(f"{seed} {name}")
-        while not stop.is_set():
-            for number in range(LONG_KEYS):
-                await wake("long", f"long.{number}", chance)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), 1)
+    async def short(self, key, chance):
+        for _ in range(chance.randint(1, 8)):
+            await self.by_function("short", key, chance)
+            await asyncio.sleep(chance.uniform(0, 0.02))
+        if chance.random() < 0.2:
+            unlucky = chance.choice([key, f"{key}.never"])
+            await self.by_function("short", unlucky, chance, roll_back=True)
 
-    await asyncio.gather(long_jobs(), *map(bursts, range(8)))
-    await jobs.close()
+    async def plain(self, key, chance):
+        count = await self.series("short", key, chance.randint(1, 8), lambda: asyncio.sleep(0.01))
+        if count and chance.random() < 0.2:
+            await self.by_client([Wake("short", key, {"count": count + 1})], roll_back=True)
+
+    async def long(self, key, chance):
+        for number in range(LONG_KEYS):
+            await self.by_function("long", f"long.{number}", chance)
+        await self.rest(1)
+
+    async def burst(self, type, key, chance, size):
+        wakes = [
+            Wake(
+                type,
+                f"{key}.{number}",
+                {"count": 1},
+                group=f"tenant {chance.choice('aaabcde')}",
+                priority=chance.choice([None, None, 0, 3]),
+            )
+            for number in range(size)
+        ]
+        await self.by_client(wakes)
+        for wake in chance.sample(wakes, 2):  # The row has its group already.
+            if await self.by_function(type, f"{wake.key}.late", chance, group=wake.group):
+                await self.by_function(type, f"{wake.key}.late", chance, group="other", priority=7)
+        await self.keep_pace(type)
+
+    async def limited(self, key, chance):
+        await self.burst("limited", key, chance, 8)
+
+    async def metered(self, key, chance):
+        await self.burst("metered", key, chance, 12)
+
+    async def shared(self, key, chance):
+        await self.burst("shared", key, chance, 16)
+
+    async def timed(self, key, chance):
+        """Each payload says how soon a run may see it."""
+        delay = chance.uniform(0.3, 1.5)
+        postpone = chance.random() < 0.6
+        options = {"postpone": postpone}
+        latest = time.time() + 86400
+        if postpone and chance.random() < 0.5:
+            options["max_delay"] = 1
+            latest = time.time() + 1
+        through_client = chance.random() < 0.5 and "max_delay" not in options
+        for count in range(1, 5 if postpone else 2):
+            wanted = time.time() + delay
+            payload = {"count": count, "not_before": min(wanted, latest)}
+            if through_client:
+                at = datetime.fromtimestamp(wanted, UTC)
+                known = await self.by_client([Wake("timed", key, payload, at=at, **options)])
+            else:
+                known = await self.by_function(
+                    "timed", key, chance, payload, delay=delay, **options
+                )
+            if not known:
+                break
+            await asyncio.sleep(chance.uniform(0, 0.4))
+
+    async def mortal(self, key, chance):
+        await self.series("mortal", key, chance.choice([1, 2, 2, 2, 3, 4]), lambda: self.rest(0.7))
+        await self.rest(0.5)
+
+    async def ledger(self, key, chance):
+        async def has_begun():
+            [entries] = await self.jobs.transaction(ENTRIES, {"key": key})
+            return entries
+
+        await self.series("ledger", key, chance.randint(2, 4), lambda: self.until(has_begun, 0.05))
+        await self.rest(0.3)
+
+    async def parent(self, key, chance):
+        count = await self.series("parent", key, chance.randint(1, 3), lambda: self.rest(0.2))
+        if count is None:
+            return
+        try:
+            result = await self.jobs.result("parent", key, timeout=3)
+        except (TimeoutError, Unavailable):
+            return
+        except LookupError:
+            result = None
+        self.note("parent", key, None, time.monotonic(), result=result)
+
+    async def orders(self, key, chance):
+        """The wakes that faults ask for. Waking them twice does no harm."""
+        for order in sorted(shared_file("orders").glob("*.json")):
+            if await self.by_client([Wake(**wake) for wake in json.loads(order.read_text())]):
+                order.unlink()
+        await self.rest(0.05)
+
+
+LANES = [
+    "short",
+    "plain",
+    "long",
+    "limited",
+    "metered",
+    "shared",
+    "timed",
+    "mortal",
+    "ledger",
+    "parent",
+]
+LANES_OF_THE_RELEASE = ["plain", "mortal", "ledger"]
+
+
+async def main(name, seed, *lanes):
+    producer = Producer(name, seed)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, producer.stop.set)
+    shared_file(f"producer-{name}.ready").touch()
+    async with asyncio.TaskGroup() as tasks:
+        for lane in lanes:
+            for number in range(SHORT_LANES if lane == "short" else 1):
+                tasks.create_task(producer.lane(getattr(producer, lane), number))
+    await producer.jobs.close()
 
 
 if __name__ == "__main__":

@@ -1,16 +1,26 @@
-"""The servers, replicas and proxies that faults act on."""
+"""The servers, replicas, producers and proxies that faults act on."""
 
 import itertools
+import json
+import os
+import subprocess
+import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
+from scribe_worker._local.servers import Server, free_port
+from tests.chaos.history import History, Span
+from tests.chaos.rules import LEASE_SECONDS
 from tests.support.proxy import Proxy
+from tests.support.servers import redis
 from tests.support.worker import Lab
 
-LEASE_SECONDS = 3
+CONCURRENCY = 4
 SETTINGS = {
-    "WORKER_CONCURRENCY": 4,
+    "WORKER_CONCURRENCY": CONCURRENCY,
     "WORKER_LEASE_SECONDS": LEASE_SECONDS,
     "WORKER_RENEW_SECONDS": 0.5,
     "WORKER_RETRY_MAX_SECONDS": 1,
@@ -19,31 +29,48 @@ SETTINGS = {
     "WORKER_DISPATCH_RATE": 200,
     "WORKER_LOG_LEVEL": "warning",
 }
+PREFIX = "scribe:{scribe/scribe/default/default}:"
 
 
 class Links:
     """One client's way to both servers."""
 
     def __init__(self, servers):
-        self.proxies = Proxy(servers.database.port), Proxy(servers.valkey.port)
+        self.database = Proxy(servers.database.port)
+        self.valkey = Proxy(servers.valkey.port)
         self.environment = {
-            "SURREAL_URL": f"ws://127.0.0.1:{self.proxies[0].port}",
-            "VALKEY_URL": f"redis://127.0.0.1:{self.proxies[1].port}",
+            "SURREAL_URL": f"ws://127.0.0.1:{self.database.port}",
+            "VALKEY_URL": f"redis://127.0.0.1:{self.valkey.port}",
         }
 
 
 class Replica:
-    def __init__(self, world):
-        self._world, self.links = world, Links(world.servers)
-        self.start()
+    def __init__(self, world, links, label="", **options):
+        self._world = world
+        self._links = links
+        self._label = label
+        self._options = {"app": "tests.chaos.app:app"} | options
 
     def start(self, **settings):
-        self.name = str(next(self._world.names))
-        self.worker = self._world.lab.start(
-            app="tests.chaos.app:app",
-            CHAOS_REPLICA=self.name,
-            **SETTINGS | self._world.environment | self.links.environment | settings,
-        )
+        world = self._world
+        self.name = f"{self._label}{next(world.names)}"
+        environment = SETTINGS | world.environment | self._links.environment | settings
+        self.worker = world.lab.start(CHAOS_REPLICA=self.name, **self._options, **environment)
+        world.logs[self.name] = self.worker.log
+
+    @property
+    def has_exited(self):
+        return self.worker.process.poll() is not None
+
+    @property
+    def was_struck(self):
+        """Whether a job has killed it."""
+        return (self._world.directory / f"replica-{self.name}.struck").exists()
+
+    def children(self, title=""):
+        with suppress(psutil.NoSuchProcess):
+            return self.worker.children(title)
+        return []
 
     def descriptors(self):
         """How many are sockets, and how many are not."""
@@ -52,18 +79,91 @@ class Replica:
         return sockets, process.num_fds() - sockets
 
 
-class World:
-    def __init__(self, directory, servers, environment):
-        self.directory, self.servers, self.lab = directory, servers, Lab(directory)
-        self.environment = servers.environment | environment | {"RECORD_DIR": directory}
-        self.names = itertools.count()
-        self.replicas = [Replica(self) for _ in range(3)]
-        self.producer_links = Links(servers)
-        self.losses = []  # When Valkey lost its data: (from, to).
-        self.freezes = []  # (replica's name, from, to).
-        self.violations = []
+class Producer:
+    def __init__(self, world, name, lanes, python=sys.executable):
+        self._ready = world.directory / f"producer-{name}.ready"
+        command = [python, "-m", "tests.chaos.producer", name, str(world.seed), *lanes]
+        environment = world.lab.environment(world.environment | world.producer_links.environment)
+        self.process = subprocess.Popen(command, env=environment, cwd=world.directory)
+        world.producers.append(self)
 
-    def lose_data(self, action):
-        began = time.monotonic()
-        action()
-        self.losses.append((began, time.monotonic()))
+    def stop(self):
+        """Ask it to, once it can hear. Returns whether it has exited."""
+        if self._ready.exists():
+            self._ready.unlink()
+            self.process.terminate()
+        return self.process.poll() is not None
+
+
+class World:
+    def __init__(self, directory, servers, seed, removed, release):
+        self.directory = directory
+        self.servers = servers
+        self.seed = seed
+        self.release = release  # The previous one's `bin`.
+        self.lab = Lab(directory)
+        self.environment = servers.environment | {
+            "RECORD_DIR": directory,
+            "CHAOS_SEED": seed,
+            "CHAOS_REMOVE": " ".join(removed),
+            "CHAOS_PID": os.getpid(),
+            "SURREAL_NAMESPACE": "scribe",
+            "SURREAL_DATABASE": "scribe",
+            "WORKER_REALM": "default",
+            "WORKER_QUEUE": "default",
+        }
+        self.names = itertools.count()
+        self.logs = {}  # By replica's name.
+        self.history = History()
+        self.violations = []
+        self.valkey = servers.valkey  # The primary.
+        self.standby = self._second_valkey()
+        self.links = [Links(servers) for _ in range(4)]
+        self.producer_links = self.links[0]
+        self.replicas = [Replica(self, links) for links in self.links[1:]]
+        self.producers = []
+        (directory / "orders").mkdir()
+        (directory / "runs.jsonl").touch()
+
+    def redis(self, server=None):
+        port = (server or self.valkey).port
+        return redis(self.servers.environment | {"VALKEY_URL": f"redis://127.0.0.1:{port}"})
+
+    @property
+    def valkey_password(self):
+        return Path(self.servers.environment["VALKEY_PASSWORD_FILE"]).read_text()
+
+    def promote_standby(self):
+        """As when a name moves: the open connections stay as they are."""
+        demoted = self.valkey
+        self.valkey = self.standby
+        self.standby = demoted
+        for links in self.links:
+            links.valkey.target = self.valkey.port
+
+    def lost_data_since(self, began):
+        self.history.losses.append(Span(began, time.monotonic()))
+
+    def order(self, wakes):
+        """Have a producer commit these wakes together, once the database lets it."""
+        draft = self.directory / "order"
+        draft.write_text(json.dumps(wakes))
+        draft.rename(self.directory / f"orders/{next(self.names):08}.json")
+
+    def revive(self, spared=()):
+        for replica in self.replicas:
+            if replica not in spared and replica.has_exited:
+                if not replica.was_struck:
+                    self.violations.append(f"replica exited by itself: {replica.worker.log}")
+                replica.start()
+
+    def close(self):
+        for each in (*self.lab.workers, *self.producers):
+            each.process.kill()
+        self.valkey.stop()
+        self.standby.stop()
+
+    def _second_valkey(self):
+        port = free_port()
+        command = [*self.valkey.command, "--port", str(port)]
+        return Server(command, port, self.valkey.log.with_name("standby.log"))

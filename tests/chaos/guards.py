@@ -1,0 +1,163 @@
+"""Takes a guard out of the worker, to show that the check which it satisfies can fail."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from scribe_worker._model import writes
+from scribe_worker._queue.valkey import queue
+from scribe_worker._store.surreal import passes, settling
+from scribe_worker._supervisor import claims, slot
+from scribe_worker.records import NEVER
+
+
+class Guard(NamedTuple):
+    remove: Callable[[], None]
+    shows: str  # The kind of violation that follows.
+
+
+GUARDS = {}
+
+
+def shows(kind):
+    def register(function):
+        GUARDS[function.__name__] = Guard(function, kind)
+        return function
+
+    return register
+
+
+def replaced(text, old, new):
+    assert old in text, f"the worker no longer has: {old}"
+    return text.replace(old, new)
+
+
+def edit_sql(statements, name, old, new):
+    statements[name] = replaced(statements[name], old, new)
+
+
+def edit_lua(name, old, new):
+    setattr(queue, name, queue.Script(replaced(getattr(queue, name).source, old, new)))
+
+
+@shows("lost wake")
+def generation():
+    edit_sql(settling.SQL, "retire", "generation IN $generations", "true")
+    edit_sql(settling.SQL, "update", "generation = $write.generation", "true")
+
+
+@shows("overlap")
+def token():
+    edit_lua("_NOTIFY", "owner == token", "true")
+
+
+@shows("early run")
+def due():
+    admits = claims.Admission._admits
+
+    def admits_early(self, claim, reading):
+        if claim.row.type == "timed" and claim.row.run_at < NEVER:
+            claim.row = msgspec.structs.replace(claim.row, run_at=reading.now)
+        return admits(self, claim, reading)
+
+    claims.Admission._admits = admits_early
+
+
+@shows("dead job ran")
+def death():
+    fail = writes._fail
+
+    def fail_and_go_on(write, ran, *arguments, **options):
+        fail(write, ran, *arguments, **options)
+        if write.gave_up and ran.row.type == "mortal" and write.attempts < 4:
+            write.at = None
+
+    writes._fail = fail_and_go_on
+
+
+@shows("priority passed over")
+def priority():
+    edit_lua("_CLAIM", "rank = tonumber(priority) or policy.priority", "rank = 0")
+
+
+@shows("group passed over")
+def turns():
+    by_name = "groups = call('ZRANGE', turns, 0, -1) table.sort(groups)"
+    edit_lua("_CLAIM", "groups = call('ZRANGE', turns, 0, 1)", by_name)
+
+
+@shows("too many running")
+def running():
+    """But for the limit of `ranked`, on which the checks of turns rest."""
+    edit_lua("_CLAIM", "if limit.running > 0", "if limit.running > 0 and running:find(':ranked')")
+
+
+@shows("too many starts")
+def starts():
+    edit_lua("_CLAIM", "if limit.starts > 0", "if false")
+
+
+@shows("place held beyond a lease")
+def expiry():
+    edit_lua("_RENEW", "call('ZADD', key, expiry, id)", "call('ZADD', key, expiry + 1e9, id)")
+
+
+@shows("group left blocked")
+def release():
+    edit_lua("_NOTIFY", "call('ZREM', of_group, id)", "call('ZADD', of_group, now + 1e9, id)")
+
+
+@shows("wake without a whole pass")
+def owed():
+    edit_sql(settling.SQL, "with_all_it_keeps", "LET $owed = ", "LET $owed = false AND ")
+
+
+@shows("ledger not exact")
+def step():
+    edit_sql(passes._SQL, "save", "(passStep ?? 0) = $scribe.step", "true")
+
+
+@shows("child's end missed")
+def links():
+    edit_sql(
+        settling.SQL, "with_all_it_keeps", 'WHERE state = "pending" RETURN', "WHERE false RETURN"
+    )
+
+
+@shows("wrong result")
+def result():
+    edit_sql(settling.SQL, "with_all_it_keeps", 'result: $result ?? "null"', 'result: "0"')
+
+
+@shows("parent stranded")
+def resume():
+    edit_sql(passes._SQL, "resume", "pass.wait = $wait[3]", "false")
+
+
+@shows("neighbour charged")
+def suspects():
+    slot.Slot._crowded = property(lambda self: False, lambda self, value: None)
+
+
+@shows("neighbour charged")
+def isolation():
+    taken = queue._taken
+    queue._taken = lambda id, place, losses: taken(id, place, losses and "guilty")
+
+
+@shows("overlap with the release")
+def layout():
+    prefix = queue.key_prefix
+    queue.key_prefix = lambda *arguments: f"{prefix(*arguments)}moved:"
+
+
+@shows("stray rows")
+def tidying():
+    edit_sql(settling.SQL, "with_all_it_keeps", "DELETE $range;", "")
+    edit_sql(passes._SQL, "sweep_links", "DELETE $range;", "")
+
+
+@shows("stray keys")
+def places():
+    edit_lua("_NOTIFY", "if known ~= ANYWHERE then call('HDEL', placed, id) end", "")
