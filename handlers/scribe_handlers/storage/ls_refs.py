@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Iterator
 
 from scribe_handlers.storage.errors import InvalidName, StorageError, UnexpectedStatus
-from scribe_handlers.storage.names import is_pull_ref
+from scribe_handlers.storage.names import is_object_id, is_pull_ref
 from scribe_handlers.storage.protocol import INCARNATION_REF, Refs
 
 _HEADS = "refs/heads/"
@@ -74,7 +74,7 @@ def _parse(reply: bytes, wanted_pulls: set[str]) -> Refs:
     default = None
     for line in _lines(reply):
         oid, name, *attributes = line.split(" ")
-        if len(bytes.fromhex(oid)) not in (20, 32):
+        if not is_object_id(oid):
             raise ValueError("not an object ID")
         if name.startswith(_HEADS):
             heads[name.removeprefix(_HEADS)] = oid

@@ -32,6 +32,10 @@ def is_repository(text: str) -> bool:
     return is_namespace(namespace) and is_name(name)
 
 
+def is_object_id(text: str) -> bool:
+    return _OBJECT_ID.fullmatch(text) is not None
+
+
 def is_pull_ref(text: str) -> bool:
     """Whether `text` is a ref at which a Git host keeps the head of a pull or merge request."""
     return _PULL_REF.fullmatch(text) is not None
@@ -54,6 +58,6 @@ def check_repository(repo: str) -> str:
 def check_object_ids(object_ids: Iterable[str]) -> list[str]:
     """Return the distinct IDs, of which there must be at least one."""
     distinct = sorted(set(object_ids))
-    if not distinct or not all(_OBJECT_ID.fullmatch(oid) for oid in distinct):
+    if not distinct or not all(map(is_object_id, distinct)):
         raise InvalidName("Expected one or more full object IDs in lower-case hexadecimal")
     return distinct
