@@ -7,9 +7,11 @@ import asyncio
 import itertools
 import json
 import random
+import re
 import signal
 import sys
 import time
+from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -19,8 +21,10 @@ from scribe_worker import QueryError, Unavailable, Wake, connect
 from tests.chaos.record import shared_file
 
 LONG_KEYS = 3
-SHORT_LANES = 8
+SHORT_LANES = 4
 PATIENCE_SECONDS = 10
+MOST_UNSERVED = 3
+STARTED = re.compile(r'"key": "([^"]*)"')
 
 RAISE = """
 LET $count = (UPSERT ONLY type::record('counter', ['chaos', $key]) SET count += 1).count;
@@ -37,15 +41,22 @@ IF $roll_back { THROW 'rolled back' };
 ENTRIES = "count(SELECT id FROM type::record('ledger', ['chaos', $key]..['chaos', $key, ..]))"
 
 
+def lane_of(key):
+    return ".".join(key.split(".")[:3])
+
+
 class Producer:
     def __init__(self, name, seed):
         self.name = name
         self.seed = seed
         self.stop = asyncio.Event()
         self.jobs = connect()
+        self.unserved = defaultdict(set)  # By lane, the keys woken since their last run began.
         self.record = shared_file(f"wakes-{name}.jsonl").open("w", buffering=1)
 
     def note(self, type, key, count, asked_at, **more):
+        if count is None:
+            self.unserved[lane_of(key)].discard(key)
         line = {"type": type, "key": key, "count": count, "at": asked_at}
         print(json.dumps(line | more), file=self.record)
 
@@ -55,6 +66,7 @@ class Producer:
         from scribe_worker.records import JobId
 
         asked_at = time.monotonic()
+        self.unserved[lane_of(key)].add(key)
         variables = {"type": type, "key": key, "payload": payload or {}, "options": options}
         try:
             count = (await self.jobs.transaction(RAISE, variables | {"roll_back": roll_back}))[-1]
@@ -75,6 +87,8 @@ class Producer:
         asked_at = time.monotonic()
         count = wakes[0].payload["count"]
         variables = {"keys": [wake.key for wake in wakes], "count": count, "roll_back": roll_back}
+        for wake in wakes:
+            self.unserved[lane_of(wake.key)].add(wake.key)
         more = {}
         try:
             await self.jobs.transaction(SET, variables, wakes=wakes)
@@ -107,14 +121,15 @@ class Producer:
             while time.monotonic() < deadline and not await condition():
                 await asyncio.sleep(every)
 
-    async def keep_pace(self, type):
-        """A backlog of a limited type would only grow."""
-
-        async def caught_up():
-            return self.stop.is_set() or await self.jobs.count_jobs(type=type) < 10
-
-        await self.rest(1.5)
-        await self.until(caught_up, 0.5)
+    async def follow_runs(self):
+        with shared_file("runs.jsonl").open("rb") as record:
+            record.seek(0, 2)
+            rest = b""
+            while not self.stop.is_set():
+                whole, _, rest = (rest + record.read()).rpartition(b"\n")
+                for key in STARTED.findall(whole.decode()):
+                    self.unserved[lane_of(key)].discard(key)
+                await asyncio.sleep(0.02)
 
     async def lane(self, round, number=0):
         """Each key is woken a few times and never again, so a lost last wake stays lost."""
@@ -122,6 +137,9 @@ class Producer:
         chance = random.Random(f"{self.seed} {name}")
         for serial in itertools.count():
             await round(f"{name}.{serial}", chance)
+            # Left to itself, it would bury the workers, and keep a slow database from them.
+            while len(self.unserved[name]) > MOST_UNSERVED and not self.stop.is_set():
+                await asyncio.sleep(0.02)
             if self.stop.is_set():
                 return
 
@@ -158,7 +176,7 @@ class Producer:
         for wake in chance.sample(wakes, 2):  # The row has its group already.
             if await self.by_function(type, f"{wake.key}.late", chance, group=wake.group):
                 await self.by_function(type, f"{wake.key}.late", chance, group="other", priority=7)
-        await self.keep_pace(type)
+        await self.rest(1.5)
 
     async def limited(self, key, chance):
         await self.burst("limited", key, chance, 8)
@@ -202,7 +220,7 @@ class Producer:
             [entries] = await self.jobs.transaction(ENTRIES, {"key": key})
             return entries
 
-        await self.series("ledger", key, chance.randint(2, 4), lambda: self.until(has_begun, 0.05))
+        await self.series("ledger", key, chance.randint(2, 4), lambda: self.until(has_begun, 0.1))
         await self.rest(0.3)
 
     async def parent(self, key, chance):
@@ -245,6 +263,7 @@ async def main(name, seed, *lanes):
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, producer.stop.set)
     shared_file(f"producer-{name}.ready").touch()
     async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(producer.follow_runs())
         for lane in lanes:
             for number in range(SHORT_LANES if lane == "short" else 1):
                 tasks.create_task(producer.lane(getattr(producer, lane), number))

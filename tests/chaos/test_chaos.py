@@ -1,11 +1,13 @@
-"""A short run of `scripts/chaos` passes, and fails when a fence is removed."""
+"""A short run of `scripts/chaos` passes, and its checks fail when their guards are removed."""
 
 import json
 import subprocess
+import sys
 
 import pytest
 
 from tests.chaos.faults import FAULTS
+from tests.chaos.guards import GUARDS
 from tests.support.worker import ROOT
 
 pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("chaos"), pytest.mark.timeout(900)]
@@ -15,32 +17,39 @@ pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("chaos"), pytest.mark.t
 def chaos(surreal, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
-    def run(*arguments):
+    def run(arguments):
         server = ("--surreal", surreal) if surreal else ()
-        command = [ROOT / "scripts/chaos", "--wakes", "1000", *arguments, *server]
-        return subprocess.run(command, capture_output=True, text=True)
+        command = [sys.executable, "-m", "tests.chaos", *arguments.split(), *server]
+        return subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
 
     return run
 
 
 def test_every_promise_holds_through_every_fault(chaos):
-    done = chaos()
+    done = chaos("--wakes 0 --every 1.5")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert json.loads(done.stdout)["by_fault"].keys() == FAULTS.keys()
+    summary = json.loads(done.stdout)
+    assert summary["by_fault"].keys() == FAULTS.keys()
+    assert summary["runs_by_the_release"] > 0
 
 
-def test_the_checker_fails_without_the_generation_check(chaos):
-    done = chaos("--remove", "generation", "--faults", "3", "--only", "cut")
+@pytest.mark.parametrize(
+    ("guards", "arguments"),
+    [
+        (
+            "due death priority turns running starts owed links result suspects",
+            "--only job_kills_executor --lanes timed mortal limited metered ledger parent",
+        ),
+    ],
+)
+def test_each_check_fails_without_its_guard(chaos, guards, arguments):
+    done = chaos(f"--remove {guards} --wakes 200 {arguments}")
     assert done.returncode == 1
-    assert "lost wake" in done.stdout
+    for guard in guards.split():
+        assert f"FAILED {GUARDS[guard].shows}:" in done.stdout, done.stdout + done.stderr
 
 
-def test_the_checker_fails_without_the_token_check(chaos):
-    """The harm shows only if a thawed replica ends a second one's lease and the third wins the
-    job. Eight freezes give that race about three times, but sometimes never, so search."""
-    freezes = ("--faults", "8", "--only", "freeze", "--every", "7")
-    for seed in range(1, 6):
-        if (done := chaos("--remove", "token", "--seed", str(seed), *freezes)).returncode:
-            break
-    assert done.returncode == 1
-    assert "overlap, so a lease failed" in done.stdout
+def test_every_guard_can_still_be_removed():
+    """Each edit names a piece of the worker, which may have changed since."""
+    code = "from tests.chaos.guards import GUARDS\nfor guard in GUARDS.values(): guard.remove()"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)

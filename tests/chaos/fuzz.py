@@ -1,0 +1,104 @@
+"""Fuzzes one of the project's own parsers with atheris. docs/evidence.md gives the command."""
+
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+import msgspec
+
+with atheris.instrument_imports(include=["scribe_worker", "scribe_handlers", "urllib.parse"]):
+    from scribe_handlers.storage import ls_refs
+    from scribe_worker import ConfigError, Failure, InvalidJob, settings
+    from scribe_worker._executor import frames
+    from scribe_worker._model import outcomes
+    from scribe_worker._queue.valkey.connection import Valkey
+    from scribe_worker.cli import wake_file
+
+REPLIES = msgspec.msgpack.Decoder(frames.Reply)
+NAMES = list(settings.VARIABLES)
+OID = b"a" * 40
+
+
+def read_frames(*pieces):
+    reader = frames.Reader(REPLIES, frames.MOST_REPLY_BYTES)
+    try:
+        return repr([frame for piece in pieces for frame in reader.feed(piece)])
+    except ValueError:
+        return None
+
+
+def fuzz_frames(data):
+    """However a pipe divides its bytes, they are the same frames, or a ValueError."""
+    middle = len(data) // 2
+    assert read_frames(data) == read_frames(data[:middle], data[middle:])
+    read_frames(len(data).to_bytes(4) + data)
+
+
+def fuzz_wake_file(data):
+    with tempfile.TemporaryFile(buffering=0) as file, suppress(InvalidJob):
+        file.write(data)
+        list(wake_file.batches(file, "default"))
+
+
+def fuzz_git(data):
+    as_packets = b"".join(b"%04x%s" % (len(line) + 4, line) for line in data.split(b"\n"))
+    for reply in (data, as_packets + b"0000"):
+        try:
+            refs = ls_refs._parse(reply, {"refs/pull/1/head"})
+        except ValueError:
+            continue
+        # These go on to git's command line.
+        for oid in (*refs.heads.values(), *refs.pulls.values(), refs.incarnation or OID.decode()):
+            assert len(oid) in (40, 64), oid
+            assert not oid.strip("0123456789abcdef"), oid
+
+
+def fuzz_settings(data):
+    """The first byte chooses the setting."""
+    name = NAMES[int.from_bytes(data[:1]) % len(NAMES)]
+    with suppress(ConfigError):
+        loaded = settings.Settings.load(**{name: data[1:].decode(errors="surrogateescape")})
+        settings.address(loaded.surreal_url)
+        settings.address(loaded.valkey_url)
+        if name == "valkey_url":
+            Valkey(loaded)._new(cluster=False)  # This connects to nothing.
+
+
+def setting(name, text):
+    return bytes([NAMES.index(name)]) + text
+
+
+LINE = '{"type": "a", "key": "b", "payload": {"c": [1, 2.5, null]}, "delay": 1, "queue": "q"}\r\n'
+OPTIONS = '{"type":"a","key":"b","priority":1,"group":"g","at":"2030-01-01T00:00:00+01:00"}\n'
+ENDED = frames.Ended(1, outcomes.Raised(Failure(error_class="E", code="c")), {"n": 1})
+TARGETS = {
+    "frames": (fuzz_frames, [frames.encode(ENDED), frames.encode(frames.Started(1)) * 2]),
+    "wake-file": (fuzz_wake_file, [LINE.encode(), LINE.encode("utf-16"), OPTIONS.encode()]),
+    "git": (
+        fuzz_git,
+        [OID + b" HEAD symref-target:refs/heads/main\n" + OID + b" refs/heads/main"],
+    ),
+    "settings": (
+        fuzz_settings,
+        [
+            setting("valkey_url", b"rediss://user:secret@[::1]:6379/0?ssl_cert_reqs=none&db=1"),
+            setting("surreal_url", b"wss://localhost:8000/rpc"),
+            setting("queue", b"a, b"),
+            setting("lease_seconds", b"1.5e2"),
+        ],
+    ),
+}
+
+
+def main():
+    target, seeds = TARGETS[sys.argv[1]]
+    with tempfile.TemporaryDirectory() as corpus:
+        for number, seed in enumerate(seeds):
+            Path(corpus, str(number)).write_bytes(seed)
+        atheris.Setup([sys.argv[0], corpus, *sys.argv[2:]], atheris.instrument_func(target))
+        atheris.Fuzz()
+
+
+main()
