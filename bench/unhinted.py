@@ -68,16 +68,19 @@ def wake_job(bench: Bench) -> Figures:
     """From a call of `fn::wake_job` to the handler. Only a SurrealDB server has live queries."""
     count = bench.sized(100)
     sent = []
+    calls = []
     with bench.lab(SCENARIOS) as lab, lab.working(), lab.client() as jobs:
         for number in range(count):
             sent.append(time.monotonic_ns())
             jobs.transaction('fn::wake_job("job", $key)', {"key": str(number)})
+            calls.append(time.monotonic_ns() - sent[-1])
             time.sleep(0.02)
         runs = lab.log.first_runs(count)
     delays = [runs[number].began - at for number, at in enumerate(sent)]
     return {
         "latency_p50_ms": percentile_ms(delays, 50),
         "latency_p99_ms": percentile_ms(delays, 99),
+        "call_p50_ms": percentile_ms(calls, 50),
     }
 
 
