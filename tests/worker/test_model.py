@@ -1,191 +1,190 @@
-"""The real store and queue against a model of a few lines, through seeded random histories."""
+"""The real store's schedule against a model, through seeded random histories."""
 
-import asyncio
-import uuid
+import math
+from dataclasses import dataclass, field
+from functools import partial
 
-from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import (
-    Bundle,
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    multiple,
-    rule,
-    run_state_machine_as_test,
-)
+from hypothesis.stateful import Bundle, RuleBasedStateMachine, initialize, invariant, multiple, rule
 
-from scribe_worker import Failure, Wake
-from scribe_worker._backend import Backend
-from scribe_worker._model.rows import Write
-from scribe_worker._model.wakes import check
-from scribe_worker._queue.protocol import Then
+from scribe_worker import JobState
+from scribe_worker._backend import as_call
+from scribe_worker._model.rows import priority_of
 from scribe_worker._store.protocol import Fate
 from scribe_worker._store.surreal.store import SurrealStore
-from scribe_worker.records import NEVER, JobId
-from scribe_worker.settings import Settings
-from tests.contracts import queues
+from scribe_worker.records import JobId
+from tests.contracts import stores
+from tests.contracts.exploring import explore, histories
 
-SETTINGS = settings(
-    max_examples=25,
-    stateful_step_count=30,
-    derandomize=True,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
-IDS = st.sampled_from([JobId("t", "a"), JobId("t", "b"), JobId("u", "a")])
+KEYS = st.sampled_from("aab")
 PAYLOADS = st.sampled_from([None, {"n": 1}, {"n": None}])
-DUE, LATER, PARKED = range(3)
+PRIORITIES = st.sampled_from([None, None, -1, 1, 5])
+HANDLERS_PRIORITY = 3
+
+# Times are in steps so long that the test's own time doesn't show.
+STEP = 10_000
+PARKED = 100
+DEAD = 101
+OUTCOMES = {
+    "done": (stores.DONE | {"forget_result": True}, None),
+    "plain": (stores.DONE, None),
+    "result": (stores.DONE | {"result": b"7", "keep_result": STEP}, None),
+    "again": ({}, 0),
+    "later": ({"delay": 2 * STEP}, 2),
+    "recur": ({"delay": 2 * STEP, "ending": "done"}, 2),
+    "fail": (stores.FAILED | {"delay": STEP}, 1),
+    "park": (stores.PARKED, PARKED),
+    "die": (stores.GAVE_UP, DEAD),
+}
 
 
-def explore(machine):
-    with asyncio.Runner() as runner:
-        servers = runner.run(Backend(Settings.load()).ready())
-        try:
-            run_state_machine_as_test(lambda: machine(runner.run, servers), settings=SETTINGS)
-        finally:
-            runner.run(servers.close())
+@dataclass
+class Job:
+    group: str
+    when: float = math.inf
+    payload: dict = field(default_factory=dict)
+    attempts: int = 0
+    priorities: set = field(default_factory=set)  # Of the wakes since it last finished.
+    generation: object = None
+    # The postponing wakes that nothing else has followed.
+    series: object = None
+    wanted: float = 0
+    bound: float = math.inf
+    max_delay: float = math.inf
 
 
-class Store(RuleBasedStateMachine):
+class Schedule(RuleBasedStateMachine):
     runs = Bundle("runs")
 
-    def __init__(self, run, servers):
+    def __init__(self, run, backend):
         super().__init__()
         self.run = run
-        store = SurrealStore(servers.database, uuid.uuid4().hex, lambda *_: None)
-        self.store = store.jobs
-        self.table = store.records
-        self.model = {}  # A job's dict is replaced at each write, so its identity is a generation.
+        self.realm = stores.Driver(partial(SurrealStore, backend.database))
+        self.jobs = {}
+        self.results = set()
 
-    @initialize(id=IDS)
-    def begin(self, id):
-        self.wake(id, None, DUE)
+    @initialize(key=KEYS)
+    def begin(self, key):
+        self.wake(key, None, 0, None, "", by_sql=False)
 
-    @rule(id=IDS, payload=PAYLOADS, when=st.sampled_from([DUE, LATER]))
-    def wake(self, id, payload, when):
-        self.run(
-            self.store.wake(
-                [check(Wake(*id, payload, when * 1000), "q")], self.run(self.store.now())
-            )
+    @rule(
+        key=KEYS,
+        payload=PAYLOADS,
+        when=st.integers(0, 2),
+        priority=PRIORITIES,
+        group=st.sampled_from(["", "g"]),
+        by_sql=st.booleans(),
+    )
+    def wake(self, key, payload, when, priority, group, by_sql):
+        job = self.send(
+            key, by_sql, payload=payload, delay=when * STEP, priority=priority, group=group
         )
-        old = self.model.get(id, {"when": when, "payload": {}, "attempts": 0})
-        self.model[id] = old | {
-            "when": min(when, old["when"]),
-            "payload": payload or old["payload"],
-        }
+        job.when = min(job.when, when)
+        job.generation = object()
+        job.series = None
 
-    @rule(id=IDS, payload=PAYLOADS)
-    def ensure(self, id, payload):
-        self.run(self.store.ensure([check(Wake(*id, payload), "q")], None))
-        self.model.setdefault(id, {"when": DUE, "payload": payload or {}, "attempts": 0})
+    @rule(
+        key=KEYS, when=st.integers(0, 3), most=st.sampled_from([None, 0, 2]), by_sql=st.booleans()
+    )
+    def postpone(self, key, when, most, by_sql):
+        max_delay = None if most is None else most * STEP
+        job = self.send(key, by_sql, delay=when * STEP, postpone=True, max_delay=max_delay)
+        if job.series is None:
+            job.series = job.generation or object()
+            job.bound = job.when
+            job.max_delay = math.inf
+        if most is not None:
+            job.bound = min(job.bound, most)
+            job.max_delay = most
+        job.wanted = when
+        job.when = min(when, job.bound)
+        job.generation = object()
 
-    @rule(target=runs)
-    def read(self):
-        reading = self.run(self.store.read([*self.model, JobId("t", "never")]))
-        rows = [row for row in reading.rows if row.run_at <= reading.now]
-        due = [(id, job) for id, job in self.model.items() if job["when"] == DUE]
-        assert [(row.type, row.key) for row in rows] == [id for id, _ in due]
-        return multiple(*((*each, row) for each, row in zip(due, rows, strict=True)))
+    @rule(key=KEYS, payload=PAYLOADS)
+    def ensure(self, key, payload):
+        self.run(self.realm.ensure(key, payload=payload))
+        new = Job("", 0, payload or {}, priorities={None}, generation=object())
+        self.jobs.setdefault(key, new)
 
-    @rule(ran=runs, then=st.sampled_from(["retire", "fail", DUE, LATER, PARKED]))
-    def settle(self, ran, then):
-        id, job, row = ran
-        write = Write(row=row, read_at=row.run_at, retire=then == "retire")
-        if then == "fail":
-            write.attempts, write.failure, then = (
-                job["attempts"] + 1,
-                Failure(error_class="E"),
-                LATER,
-            )
-        write.delay, write.at = 1000 * (then == LATER), NEVER if then == PARKED else None
-        fresh = self.model.get(id) is job
-        assert self.run(self.store.settle([write])) == [Fate.APPLIED if fresh else Fate.STALE]
-        if fresh and write.retire:
-            del self.model[id]
-        elif fresh:
-            self.model[id] = job | {"when": then, "attempts": write.attempts}
+    @rule(target=runs, key=KEYS)
+    def start(self, key):
+        job = self.jobs.get(key)
+        if job is None:
+            return multiple()
+        return self.run(self.realm.start(key)), job.generation, job.series or job.generation
+
+    @rule(key=KEYS, outcome=st.sampled_from(list(OUTCOMES)))
+    def run_undisturbed(self, key, outcome):
+        if key in self.jobs:
+            self.settle(self.start(key), outcome)
+
+    @rule(ran=runs, outcome=st.sampled_from(list(OUTCOMES)))
+    def settle(self, ran, outcome):
+        run, generation, series = ran
+        key = run.row.key
+        fields, when = OUTCOMES[outcome]
+        job = self.jobs.get(key)
+        fresh = job is not None and job.generation is generation
+        assert self.run(run.settle(**fields)) is (Fate.APPLIED if fresh else Fate.STALE)
+        if not fresh:
+            if job is not None and job.series is series:  # The wakes before it have had their run.
+                job.bound = job.max_delay
+                job.when = min(job.wanted, job.bound)
+            return
+        if outcome == "result":
+            self.results.add(key)
+        elif outcome == "done":
+            self.results.discard(key)
+        if when is None:
+            del self.jobs[key]
+            return
+        job.when = when
+        job.attempts = fields.get("attempts", 0)
+        job.generation = object()
+        job.series = None
+        if outcome in ("park", "recur"):
+            job.priorities = {None} if outcome == "recur" else set()
 
     @invariant()
     def rows_match(self):
-        page = self.run(self.table.page())
-        now = self.run(self.store.now())
-        assert self.model == {
-            (job.type, job.key): {
-                "when": job.parked + (job.run_at > now),
-                "payload": job.payload,
-                "attempts": job.attempts,
-            }
-            for job in page.items
-        }
-        assert all(bool(job.attempts) == bool(job.failure) for job in page.items)
+        store = self.realm.store
+        ids = [JobId("t", key) for key in "ab"]
+        reading = self.run(store.jobs.read(ids))
+        assert {row.key for row in reading.rows} == set(self.jobs)
+        endings = dict(zip("ab", self.run(store.results.endings(ids)), strict=True))
+        for row in reading.rows:
+            job = self.jobs[row.key]
+            record = endings[row.key].job
+            when = round((row.run_at - reading.now).total_seconds() / STEP)
+            assert {JobState.PARKED: PARKED, JobState.DEAD: DEAD}.get(
+                record.state, when
+            ) == job.when
+            assert (row.run_at <= reading.now) == (job.when == 0)
+            assert (record.payload, row.attempts, row.group) == (
+                job.payload,
+                job.attempts,
+                job.group,
+            )
+            assert bool(row.attempts) == bool(row.failure)
+            given = [HANDLERS_PRIORITY if each is None else each for each in job.priorities]
+            priority = priority_of(row.priority, row.default_priority, HANDLERS_PRIORITY)
+            assert priority == max(given, default=HANDLERS_PRIORITY)
+        kept = {key for key, ending in endings.items() if ending.result}
+        assert kept == self.results - set(self.jobs)
+
+    def send(self, key, by_sql, **options):
+        if by_sql:
+            [wake] = stores.wakes(key, **options)
+            call, variables = as_call(wake, self.realm.realm)
+            self.run(stores.sql(self.realm, call, **variables))
+        else:
+            self.run(self.realm.wake(key, **options))
+        job = self.jobs.setdefault(key, Job(options.get("group", "")))
+        job.payload = options.get("payload") or job.payload
+        job.priorities.add(options.get("priority"))
+        return job
 
 
-class Queue(RuleBasedStateMachine):
-    leases = Bundle("leases")
-
-    def __init__(self, run, servers):
-        super().__init__()
-        self.run = run
-        self.queue = servers.queue(uuid.uuid4().hex)
-        self.ready, self.owners, self.again, self.expired = set(), {}, set(), set()
-
-    @rule(id=IDS)
-    def enqueue(self, id):
-        new = id not in self.ready and id not in self.owners
-        assert self.run(queues.enqueue(self.queue, id)) == new
-        (self.again if id in self.owners else self.ready).add(id)
-
-    @rule(target=leases, most=st.integers(1, 3), brief=st.booleans())
-    def claim(self, most, brief):
-        token = uuid.uuid4().hex
-        claimed = self.run(queues.claimed(self.queue, token, 0 if brief else 1000, most))
-        ids = queues.ids_of(claimed)
-        assert set(claimed.recovered) == self.expired
-        for id in claimed.recovered:
-            self.end(id, requeue=True)
-        assert len(ids) == min(most, len(self.ready))
-        for id in ids:
-            self.ready.remove(id)
-            self.owners[id] = token
-        self.expired = set(ids) if brief else set()
-        assert claimed.more == bool(self.ready)
-        return multiple(*((id, token) for id in ids))
-
-    @rule(lease=leases)
-    def renew(self, lease):
-        id, token = lease
-        kept = self.owners.setdefault(id, token) == token
-        assert self.run(queues.renew(self.queue, id, token, 1000)) == kept
-        if kept:
-            self.expired.discard(id)
-            self.again |= self.ready & {id}
-            self.ready.discard(id)
-
-    @rule(lease=leases, then=st.sampled_from(["done", "back", "front"]))
-    def finish(self, lease, then):
-        id, token = lease
-        owned = self.owners.get(id) == token
-        assert self.run(queues.finish(self.queue, id, token=token, then=Then(then))) == owned
-        if owned:
-            self.end(id, requeue=then != "done" or id in self.again)
-
-    @rule()
-    def wipe(self):
-        self.run(queues.lose(self.queue, *self.run(queues.keys_of(self.queue))))
-        self.ready, self.owners, self.again, self.expired = set(), {}, set(), set()
-
-    def end(self, id, requeue):
-        del self.owners[id]
-        self.again.discard(id)
-        self.expired.discard(id)
-        if requeue:
-            self.ready.add(id)
-
-
-def test_the_store_follows_its_model(scribe):
-    explore(Store)
-
-
-def test_the_queue_follows_its_model(scribe):
-    explore(Queue)
+@histories(8, 120)
+def test_the_schedule_follows_its_model(scribe, histories):
+    explore(Schedule, histories)
