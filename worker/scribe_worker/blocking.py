@@ -6,6 +6,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from scribe_worker._bridge import Bridge
 from scribe_worker.client import Client, connect
+from scribe_worker.job_type import JobType, R
 
 A = ParamSpec("A")
 T = TypeVar("T")
@@ -43,7 +44,6 @@ class BlockingClient:
     transaction = _blocking(Client.transaction)
     migrate = _blocking(Client.migrate)
     get = _blocking(Client.get)
-    result = _blocking(Client.result)
     history = _blocking(Client.history)
     retry = _blocking(Client.retry)
     park = _blocking(Client.park)
@@ -58,6 +58,11 @@ class BlockingClient:
     delete_jobs = _blocking(Client.delete_jobs)
     delete_history = _blocking(Client.delete_history)
     delete_results = _blocking(Client.delete_results)
+
+    # Written out, since through `_blocking` mypy can't tell a plain name's result.
+    def result(self, type: str | JobType[Any, R], key: str, *, timeout: float | None = None) -> R:
+        """As `Client.result`."""
+        return self._bridge.run(self._client.result(type, key, timeout=timeout))
 
     def close(self) -> None:
         self._bridge.close(self._client.close())

@@ -17,7 +17,7 @@ from scribe_worker._observe.wake_spans import traced
 from scribe_worker._store.protocol import Action, Ending, Statements, Where
 from scribe_worker.errors import InvalidJob, JobDead
 from scribe_worker.job import Wake
-from scribe_worker.job_type import JobType, TypeName, name_of
+from scribe_worker.job_type import JobType, R, TypeName, name_of
 from scribe_worker.records import Event, JobId, JobRecord, JobState, Page, ResultRecord
 from scribe_worker.settings import Settings, producer_settings
 
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from scribe_worker._backend import Backend
 
 P = TypeVar("P")
-R = TypeVar("R")
 
 
 def connect(**settings: object) -> "Client":
