@@ -18,3 +18,14 @@ def page(lab):
                 file.write(block)
 
     return write
+
+
+@pytest.fixture
+def run(scribe):
+    """Wakes a job and returns its result."""
+
+    def result(type, key="k"):
+        scribe.jobs.wake(type, key)
+        return scribe.jobs.result(type, key, timeout=45)
+
+    return result

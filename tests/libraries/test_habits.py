@@ -8,19 +8,11 @@ from tests.support.worker import ROOT
 APP = "tests.libraries.apps.habits:app"
 
 
-@pytest.fixture
-def run(scribe):
-    def result(type, key="k"):
-        scribe.jobs.wake(type, key)
-        return scribe.jobs.result(type, key, timeout=45)
-
-    return result
-
-
 def start(lab, **settings):
     return lab.start("--concurrency", "1", app=APP, PYTHONUNBUFFERED="", **settings)
 
 
+@pytest.mark.heavy
 def test_a_run_finds_the_process_as_the_first_did(lab, scribe, run):
     worker = start(lab)
     first = run("looks")

@@ -6,15 +6,6 @@ from tests.support.worker import alive, until
 APP = "tests.libraries.apps.hooks:app"
 
 
-@pytest.fixture
-def run(scribe):
-    def result(type, key="k"):
-        scribe.jobs.wake(type, key)
-        return scribe.jobs.result(type, key, timeout=45)
-
-    return result
-
-
 def test_both_kinds_of_handler_get_the_hooks_and_lifespans_close_at_each_leaving(lab, run):
     worker = lab.start(app=APP, WORKER_CONCURRENCY=1, WORKER_EXECUTOR_MAX_JOBS=2)
     tenant, pid = run("blocking", "a")

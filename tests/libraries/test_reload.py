@@ -51,6 +51,8 @@ def test_dev_reloads_keeps_its_servers_and_survives_a_syntax_error(lab, monkeypa
     dev.wait_for("worker_started", starts + 1)
     lab.run("jobs", "wake", "greet", "b")
     dev.wait_for("version_3", key="b")
+    (lab.directory / ".env").write_text("WORKER_CONCURRENCY=1\n")
+    dev.wait_for("worker_started", concurrency=1)
     assert all(alive(server.pid) for server in servers)
 
     children = psutil.Process(dev.pid).children(recursive=True)

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from scribe_worker import App, Child, Done, Next, Wake
+from scribe_worker import App, Child, Done, Next, Wait, Wake
 from scribe_worker.testing import run_handler, run_handler_async
 
 tenant = contextvars.ContextVar("tenant")
@@ -74,6 +74,24 @@ def test_make_due_moves_only_what_time_would(scribe):
     assert scribe.make_due(within=1000) == 1
     assert [job.state for job in scribe.jobs.list_jobs().items] == ["scheduled", "parked", "due"]
     assert scribe.make_due() == 1
+
+
+@app.handler("parent")
+def parent(job, signal):
+    return Wait([Wake("child", job.key, delay=1000)])
+
+
+@pytest.mark.heavy
+def test_a_parent_is_idle_while_it_waits_and_not_once_its_children_have_ended(scribe):
+    scribe.jobs.wake("parent", "k")
+    scribe.run_until_idle("tests.libraries.test_testing:app")
+    assert scribe.jobs.get("parent", "k").state == "waiting"
+    # What a child's end commits. Its parent is made due afterwards.
+    scribe.jobs.transaction(
+        'UPDATE background_job_wait SET state = "done" WHERE record::id(id)[0] = $realm',
+        {"realm": scribe.jobs.realm},
+    )
+    assert scribe._due(["default"]) == [{"type": "parent", "key": "k"}]
 
 
 FAILING = """

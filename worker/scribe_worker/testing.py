@@ -36,6 +36,16 @@ from scribe_worker.settings import VARIABLES, producer_settings
 
 __all__ = ["Result", "Sandbox", "run_handler", "run_handler_async"]
 
+# A parent becomes due a moment after its last child has ended, and counts as due in between.
+_DUE = """
+SELECT type, key FROM background_job
+WHERE realm = $realm AND queue IN $queues AND runAt <= time::now() LIMIT 5;
+SELECT type, key FROM background_job
+WHERE realm = $realm AND queue IN $queues AND pass.until > time::now() AND pass.wait NOT IN (
+    SELECT VALUE record::id(id)[3] FROM background_job_wait WHERE state = "pending"
+) LIMIT 5;
+"""
+
 
 @dataclass(frozen=True)
 class Result:
@@ -231,9 +241,6 @@ class Sandbox:
                 return moved
 
     def _due(self, queues: list[str]) -> list[Any]:
-        [due] = self.jobs.transaction(
-            "SELECT type, key FROM background_job "
-            "WHERE realm = $realm AND queue IN $queues AND runAt <= time::now() LIMIT 5",
-            {"realm": self.jobs.realm, "queues": queues},
-        )
-        return list(due)
+        variables = {"realm": self.jobs.realm, "queues": queues}
+        due, resuming = self.jobs.transaction(_DUE, variables)
+        return [*due, *resuming]
