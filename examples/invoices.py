@@ -1,42 +1,39 @@
-"""Invoices each account's orders, a page at a time. docs/writing-a-job.md explains it."""
+"""Invoices each account's orders, a page at a time. docs/how-to/paging.md explains it."""
 
-from functools import cache
-
-import msgspec
-
-from scribe_worker import App, Client, Job, Next, Signal, Wake, connect
+from scribe_worker import App, Client, Job, JobType, Next, Signal, Wake
 
 PAGE = 2
 
+INVOICE = JobType("invoice.write")  # The key is the account.
+
 app = App()
-database = cache(connect)  # One client for each executor, opened on first use.
-
-
-class Billing(msgspec.Struct):
-    after: int = 0  # The last order billed.
 
 
 async def place_order(jobs: Client, account: str, number: int, cents: int) -> None:
     await jobs.transaction(
         "CREATE purchase SET account = $account, number = $number, cents = $cents",
         {"account": account, "number": number, "cents": cents},
-        wakes=[Wake("invoice.write", account, payload=Billing())],
+        wakes=[Wake(INVOICE, account)],
     )
 
 
-@app.handler("invoice.write", payload=Billing, timeout=60)
-async def write_invoices(job: Job[Billing], signal: Signal) -> Next[Billing] | None:
-    [orders] = await database().transaction(
-        "SELECT * FROM purchase WHERE account = $account AND number > $after "
+@app.handler(INVOICE, timeout=60)
+async def write_invoices(job: Job[dict], signal: Signal) -> Next[dict] | None:
+    after = await job.load(int) or 0  # The last order that this pass has invoiced.
+    [orders] = await job.client.transaction(
+        "SELECT number, cents FROM purchase WHERE account = $account AND number > $after "
         "ORDER BY number LIMIT $page",
-        {"account": job.key, "after": job.payload.after, "page": PAGE},
+        {"account": job.key, "after": after, "page": PAGE},
     )
-    for order in orders:
-        signal.check()
-        await database().transaction(  # Named after its order, so a second run changes nothing.
-            "UPSERT type::record('invoice', [$order.account, $order.number]) "
-            "SET cents = $order.cents",
-            {"order": order},
-        )
-        job.count(invoices=1)
-    return Next(payload=Billing(orders[-1]["number"])) if len(orders) == PAGE else None
+    if not orders:
+        return None
+    await job.save(
+        orders[-1]["number"],
+        # An invoice is named after its order, so the next pass adds no second one.
+        """FOR $order IN $orders {
+            UPSERT type::record("invoice", [$account, $order.number]) SET cents = $order.cents
+        }""",
+        {"account": job.key, "orders": orders},
+    )
+    job.count(invoices=len(orders))
+    return Next()
