@@ -66,8 +66,10 @@ def launch(
 
     def serve(slot: int, pipes: list[int]) -> None:
         from_import.reseed()
-        if isinstance(sys.stdout, io.TextIOWrapper):  # A run that is killed can't flush.
-            sys.stdout.reconfigure(line_buffering=True)
+        # A run that is killed can't flush. But under PYTHONUNBUFFERED a print would go out in
+        # pieces, and a line of the log could land between them.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True, write_through=False)
         name = f"executor {slot}" if slot else "start-up"
         ExecutorLoop(registry, settings, name, pipes).serve()
 
