@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from scribe_worker._model.clock import as_micros
 from scribe_worker._store.protocol import Cursor, Fate
 from scribe_worker.records import JobId
 from tests.contracts.stores import DONE, FAILED, GAVE_UP, PARKED, Driver, wakes
@@ -153,6 +154,20 @@ async def test_a_scan_is_in_time_order_whatever_the_fraction_of_a_second(realm, 
         (offset, key) for key, offset in enumerate(micros)
     ]
     assert await store.jobs.scan("q", [Cursor("t", rows[0].at)], 1) == [[rows[2]]]
+
+
+async def test_each_types_earliest_time_is_found_among_crowded_and_empty_types(realm, store):
+    start = datetime(2100, 1, 1, tzinfo=UTC)
+    sizes = {"a": 1, "b": 40, "b.x": 2, "c": 0, "d": 32, "unasked": 40, "z": 1}
+    every = []
+    for type, size in sizes.items():
+        for number in range(size):
+            every += wakes(str(number), type=type, at=start + timedelta(seconds=size - number))
+    await store.jobs.wake(every, await store.jobs.now())
+    await realm.wake(type="c", queue="other")
+    found = await store.jobs.earliest("q", sizes.keys() - {"unasked"})
+    first = as_micros(start + timedelta(seconds=1))
+    assert found == dict.fromkeys(["a", "b", "b.x", "d", "z"], first)
 
 
 async def test_realms_never_see_each_other(realm, store, open_realm):

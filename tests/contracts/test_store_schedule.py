@@ -106,6 +106,14 @@ async def test_a_plain_wake_during_a_run_is_not_put_off_by_that_runs_end(realm):
     assert await due_in(realm) == 0
 
 
+async def test_a_plain_wake_whose_run_failed_is_not_put_off(realm):
+    await realm.wake()
+    run = await realm.start()
+    await realm.wake(delay=1000, postpone=True)
+    assert await run.settle(**FAILED) is Fate.STALE
+    assert await due_in(realm) == 0
+
+
 @pytest.mark.parametrize("outcome", [PARKED, GAVE_UP])
 async def test_a_job_that_is_never_due_can_be_debounced(realm, outcome):
     await realm.wake()

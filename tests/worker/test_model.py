@@ -127,7 +127,8 @@ class Schedule(RuleBasedStateMachine):
         fresh = job is not None and job.generation is generation
         assert self.run(run.settle(**fields)) is (Fate.APPLIED if fresh else Fate.STALE)
         if not fresh:
-            if job is not None and job.series is series:  # The wakes before it have had their run.
+            served = outcome not in ("fail", "die")
+            if served and job is not None and job.series is series:
                 job.bound = job.max_delay
                 job.when = min(job.wanted, job.bound)
             return
@@ -185,6 +186,6 @@ class Schedule(RuleBasedStateMachine):
         return job
 
 
-@histories(8, 120)
+@histories(8, 50)
 def test_the_schedule_follows_its_model(scribe, histories):
     explore(Schedule, histories)

@@ -60,7 +60,9 @@ async def settle(realm: Realm, writes: Sequence[Write]) -> tuple[list[Fate], lis
     ]
     if Fate.STALE in fates:
         stale = [write for write, fate in zip(writes, fates, strict=True) if fate is Fate.STALE]
-        await _note_followed(realm, stale)
+        # A run that failed has not served the wakes before it.
+        if served := [write for write in stale if write.last_error is None]:
+            await _note_followed(realm, served)
     return fates, links
 
 
