@@ -2,7 +2,7 @@
 
 import itertools
 import random
-import shlex
+import subprocess
 
 import pytest
 
@@ -138,13 +138,15 @@ async def test_a_cycle_is_seen_until_a_retry_ends_it(jobs, servers):
 
 
 @pytest.mark.parametrize("code", ["replica_lost", "invalid_result", "invalid_saved_value"])
-async def test_a_remedys_commands_keep_any_key_as_one_word(jobs, servers, code):
-    key = "-x; $(true) '{retry}'"
+@pytest.mark.parametrize("key", ["-x; $(true) '{retry}'", "-é\n  true\x1b\u202e'"])
+async def test_a_remedys_commands_keep_any_key_as_one_word(jobs, servers, code, key):
     await jobs.wake("t", key)
     await fail(jobs, "t", key, code, dead=True)
     assert await servers.store.controls.dead("default", ["t", "u"]) == {"t": 1, "u": 0}
     remedy = remedies.remedy_for(await details.describe(servers, JobId("t", key)))
     assert len(remedy.text.split("\n\n")) == 2  # For the code, and for being dead.
-    commands = [shlex.split(line) for line in remedy.text.split("\n") if line.startswith(" ")]
+    commands = [line for line in remedy.text.split("\n") if line.startswith(" ")]
     assert len(commands) >= 3
-    assert all(command[-3:] == ["--", "t", key] for command in commands)
+    for command in commands:
+        words = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {command}"])
+        assert words.decode().split("\0")[-4:-1] == ["--", "t", key]

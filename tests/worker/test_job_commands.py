@@ -40,7 +40,7 @@ def wake_file(tmp_path, text):
 def test_flags_and_file_lines_give_the_same_wake(jobs, tmp_path):
     flags = ("--priority", "-7", "--group", "é", "--at", "2100-01-31 10:00+01:00", "--queue", "a,b")
     run("jobs", "wake", "t", "flags", *flags)
-    line = {"priority": -7, "group": "é", "at": "2100-01-31T09:00Z", "queue": "a"}
+    line = {"priority": -7.0, "group": "é", "at": "2100-01-31T09:00Z", "queue": "a"}
     wake_file(tmp_path, json.dumps({"type": "t", "key": "file", **line}))
     for key in ("flags", "file"):
         job = jobs.get("t", key)
@@ -63,6 +63,7 @@ def test_a_postponing_wake_moves_a_job_up_to_its_max_delay(jobs, tmp_path):
         ({"at": "01/02/2100"}, "ISO 8601"),
         ({"at": "2100-01-31T09:00Z", "delay": 1}, "not both"),
         ({"priority": 101}, "from -100 to 100"),
+        ({"priority": 5.5}, "whole number"),
         ({"max_delay": 1}, "postpone"),
         ({"runAt": "2100-01-31T09:00Z"}, "unknown field `runAt`"),
         ({"generation": "g", "dealy": 1}, "unknown field `dealy`"),

@@ -97,9 +97,18 @@ def remedy_for(details: Details, app_remedies: AppRemedies = dict) -> Remedy:
 
 
 def command(verb: str, id: JobId, *options: str) -> str:
-    """A `jobs` command for one job, quoted for a POSIX shell."""
+    """A `jobs` command for one job, as one line for a shell."""
     end_of_options = ["--"] if id.key.startswith("-") else []
-    return shlex.join(["scribe-worker", "jobs", verb, *options, *end_of_options, *id])
+    words = ["scribe-worker", "jobs", verb, *options, *end_of_options, *id]
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    """Plain quotes would keep a line break, and what follows it would look like a command."""
+    if word.isprintable():
+        return shlex.quote(word)
+    escapes = "".join(f"\\x{byte:02x}" for byte in word.encode())
+    return f"$'{escapes}'"
 
 
 def _ask_app(app_remedies: AppRemedies, code: str, job: JobRecord) -> Remedy:
@@ -114,11 +123,14 @@ def _ask_app(app_remedies: AppRemedies, code: str, job: JobRecord) -> Remedy:
 
 def _fill(template: str, job: JobRecord) -> str:
     id = JobId(job.type, job.key)
+    place = [f"--queue={job.queue}"]  # These are lost with the row, if it is cancelled first.
+    if job.group:
+        place.append(f"--group={job.group}")
     return template.format(
         queue=shlex.quote(job.queue),
         type=shlex.quote(job.type),
         retry=command("retry", id),
         park=command("park", id),
         cancel=command("cancel", id),
-        wake_with_payload=command("wake", id, "--payload", "JSON"),
+        wake_with_payload=command("wake", id, *place, "--payload", "JSON"),
     )

@@ -27,7 +27,7 @@ class _Line(msgspec.Struct, forbid_unknown_fields=True):
     payload: dict[str, Any] | None = None
     delay: float | None = None
     queue: str | None = None
-    priority: int | None = None
+    priority: int | float | None = None
     group: str | None = None
     at: str | None = None
     postpone: bool | None = None
@@ -125,12 +125,17 @@ def _wake_in(line: str) -> Wake | None:
         payload=fields.payload,
         delay=fields.delay or 0,
         queue=fields.queue,
-        priority=fields.priority,
+        priority=_whole(fields.priority),
         group=fields.group,
         at=parse_time(fields.at),
         postpone=fields.postpone or False,
         max_delay=fields.max_delay,
     )
+
+
+def _whole(number: float | None) -> Any:
+    """A data frame exports 5 as 5.0 if its column has a gap. The wake's check refuses 5.5."""
+    return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 def parse_time(text: str | None) -> datetime | None:

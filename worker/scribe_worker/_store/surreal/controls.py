@@ -105,8 +105,9 @@ class SurrealControls:
         return await self._due(queue, types, as_micros(await self._jobs.now()))
 
     async def dead(self, queue: str, types: Sequence[str]) -> dict[str, int]:
-        counts = await self._count("count_at", [(queue, type, as_micros(DEAD)) for type in types])
-        return dict(zip(types, counts, strict=True))
+        present = await self._jobs.earliest(queue, types)  # Far cheaper than a count for each.
+        counts = await self._count("count_at", [(queue, type, as_micros(DEAD)) for type in present])
+        return dict.fromkeys(types, 0) | dict(zip(present, counts, strict=True))
 
     async def keys(self, type: str, prefix: str, after: str | None, limit: int) -> list[str]:
         variables = {
