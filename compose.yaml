@@ -80,6 +80,29 @@ services:
     profiles: [assets]
     command: [--queue, assets-derive]
 
+  web:
+    <<: *confined
+    profiles: [web]
+    build: .
+    command: [web, --host, 0.0.0.0]  # The container's addresses. The host publishes it on loopback.
+    ports: ["127.0.0.1:${WORKER_WEB_PORT:-8700}:8700"]
+    read_only: true
+    tmpfs: [/tmp]
+    secrets: [database_password, web_password]
+    healthcheck:
+      test: [CMD, python3, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8700); c.request('GET', '/sign-in'); assert c.getresponse().status == 200"]
+      interval: 10s
+      timeout: 5s
+      start_period: 30s
+    depends_on: [surrealdb, valkey]  # Not their health: it is the place to see that one is down.
+    environment:
+      SURREAL_URL: ws://surrealdb:8000
+      SURREAL_PASSWORD_FILE: /run/secrets/database_password
+      VALKEY_URL: redis://valkey:6379
+      WORKER_WEB_PASSWORD_FILE: /run/secrets/web_password
+      WORKER_REALM: ${WORKER_REALM:-}
+      WORKER_ERROR_DETAIL: ${WORKER_ERROR_DETAIL:-}
+
   surrealdb:
     <<: *confined
     # The server can't read its password from a file, and only the -dev image has a shell to do it.
@@ -140,6 +163,8 @@ services:
 secrets:
   database_password:
     file: ./secrets/database.password
+  web_password:
+    file: ./secrets/web.password
 
 volumes:
   database:

@@ -13,6 +13,7 @@ import pytest
 from scribe_handlers.storage import StorageSettings
 from scribe_worker._local import programs
 from scribe_worker.settings import Settings, read_secret
+from scribe_worker.web._extra import PORT
 from tests.support.worker import ROOT
 
 pytestmark = pytest.mark.heavy
@@ -70,6 +71,24 @@ def test_the_asset_services_start_only_with_their_profile(compose):
     for name, service in full.items():
         assert service["healthcheck"]["test"], name
         assert "ports" not in service, name
+
+
+def test_the_dashboard_has_a_profile_a_password_of_its_own_and_a_loopback_port(compose):
+    services = compose(COMPOSE_PROFILES="web", WORKER_WEB_PORT=9000, WORKER_REALM="acme")
+    assert services.keys() - compose().keys() == {"web"}
+    web = services["web"]
+    [port] = web["ports"]
+    assert (port["host_ip"], port["published"], port["target"]) == ("127.0.0.1", "9000", PORT)
+    assert web["environment"]["WORKER_REALM"] == "acme"
+    files = {web["environment"][f"{name}_PASSWORD_FILE"] for name in ("SURREAL", "WORKER_WEB")}
+    assert {secret["target"] for secret in web["secrets"]} == files
+    assert len(files) == 2
+    assert "volumes" not in web
+
+
+def test_the_image_has_the_dashboards_libraries():
+    locked = re.findall(r"^[\w-]+", (ROOT / "requirements/image.lock").read_text(), re.MULTILINE)
+    assert {"jinja2", "starlette", "uvicorn"} <= set(locked)
 
 
 def test_workers_get_the_database_password_and_the_credential_and_no_other_secret(workers):

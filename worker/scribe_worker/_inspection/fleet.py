@@ -54,7 +54,7 @@ _WORDS = {
     Hold.GROUP_STARTS: ("group's start limit", "Its group has started as many as it may for now."),
 }
 _TYPE_HOLDS = {Held.RUNNING: Hold.TYPE_RUNNING, Held.STARTS: Hold.TYPE_STARTS}
-_GROUP_HOLDS = {Held.RUNNING: Hold.GROUP_RUNNING, Held.STARTS: Hold.GROUP_STARTS}
+GROUP_HOLDS = {Held.RUNNING: Hold.GROUP_RUNNING, Held.STARTS: Hold.GROUP_STARTS}
 
 
 class Replica(msgspec.Struct):
@@ -166,7 +166,7 @@ async def group_holds(
     except (Unavailable, ConfigError):
         return {}
     return {
-        id: _GROUP_HOLDS[standing.held_by_group]
+        id: GROUP_HOLDS[standing.held_by_group]
         for id, standing in zip(ids, standings, strict=True)
         if standing.held_by_group is not None
     }

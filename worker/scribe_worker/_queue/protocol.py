@@ -133,7 +133,7 @@ class GroupLoad(NamedTuple):
 
     type: str
     group: str
-    ready: int  # Due, and known to the queue.
+    ready: int  # Hints in line. A job that has just finished may have left one behind.
     running: int
     held: Held | None
 

@@ -29,6 +29,7 @@ _ELSEWHERE = {
     "status": "status",
     "top": "top",
     "doctor": "doctor",
+    "web": "web",
 }
 
 
@@ -120,9 +121,10 @@ def root(context: click.Context, /, **_: str | None) -> int:
     help="Where the jobs are kept.",
 )
 @click.option("--reload", is_flag=True, help="Restart the worker when a Python file here changes.")
-def dev(data_dir: Path, reload: bool, **options: str | None) -> int:
+@click.option("--web", is_flag=True, help="Also serve the dashboard, and print a link to it.")
+def dev(data_dir: Path, reload: bool, web: bool, **options: str | None) -> int:
     """Start a local database and Valkey, and run a worker on them."""
-    from scribe_worker._local import reloading
+    from scribe_worker._local import dashboard, reloading
     from scribe_worker._local.servers import LocalServers
     from scribe_worker._observe import log
     from scribe_worker._supervisor.launch import launch
@@ -132,7 +134,9 @@ def dev(data_dir: Path, reload: bool, **options: str | None) -> int:
     local = {name.lower(): value for name, value in servers.environment.items()}
     flags = flags_with(**options, **local)
     settings = Settings.load(**flags)
-    announced = partial(servers.announced, settings.app)
+    announced: dashboard.Servers = partial(servers.announced, settings.app)
+    if web:
+        announced = dashboard.beside(announced, servers.directory, flags)
     if not reload:
         return launch(flags, tracebacks=True, servers=announced)
     log.configure(settings.log_level, settings.log_format, tracebacks=True)
@@ -148,10 +152,24 @@ def dev_worker(fixed: tuple[str, ...]) -> int:
     """The worker of `dev --reload` and of tests. The app can't change the variables in FIXED."""
     from scribe_worker._supervisor.launch import launch
 
-    flags = {
-        name: os.environ[variable] for name, variable in VARIABLES.items() if variable in fixed
-    }
-    return launch(flags, tracebacks=True)
+    return launch(_as_flags(fixed), tracebacks=True)
+
+
+@root.command(hidden=True)
+@click.argument("listener", type=int)
+@click.argument("fixed", nargs=-1)
+def dev_web(listener: int, fixed: tuple[str, ...]) -> None:
+    """The dashboard that `dev --web` starts."""
+    import socket
+
+    from scribe_worker.web import _server
+
+    site = _server.prepare(_as_flags(fixed), read_only=False)
+    _server.serve(site, socket.socket(fileno=listener))
+
+
+def _as_flags(variables: tuple[str, ...]) -> dict[str, str]:
+    return {name: os.environ[each] for name, each in VARIABLES.items() if each in variables}
 
 
 @root.command()

@@ -1,0 +1,128 @@
+"""The pages that only show things."""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime
+
+from starlette.responses import Response
+
+from scribe_worker._inspection.search import Filter
+from scribe_worker._model.schedule import Schedule
+from scribe_worker.records import NEVER, JobRecord
+from scribe_worker.web import _charts, _overview
+from scribe_worker.web._readings import Pulse
+from scribe_worker.web._shared import Seen
+from scribe_worker.web._visit import Visit, as_query
+
+CAUSES_SHOWN = 12
+LATER_TIMES = 2
+
+
+async def overview(visit: Visit) -> Response:
+    readings = visit.readings
+    seen, backlogs, crowds = await asyncio.gather(
+        readings.pulse.glance(), readings.backlogs.glance(), readings.crowds.glance()
+    )
+    pulse = seen.value
+    if pulse is None:
+        return visit.page("waiting.html", seen, section="overview")
+    realm = _overview.realm_row(backlogs.value or [], pulse)
+    return visit.page(
+        "overview.html",
+        _with_valkey(seen),
+        backlogs,
+        counted=None if backlogs.value is None else backlogs.age,
+        all=realm,
+        states=_overview.STATES,
+        charts=_charts.charts(_overview.minutes(pulse)),
+        fleet=pulse.fleet,
+        idle_pauses=_overview.idle_pauses(realm, pulse.fleet),
+        groups=_overview.busiest_groups(crowds.value or [], pulse),
+        groups_sampled=not all(groups.whole for groups in pulse.groups.values()),
+    )
+
+
+async def jobs(visit: Visit) -> Response:
+    readings = visit.readings
+    filter = visit.query(Filter)
+    after = visit.request.query_params.get("after")
+    listing, pulse, failures, types = await asyncio.gather(
+        readings.jobs(filter, after).glance(),
+        readings.pulse.glance(),
+        readings.failures.glance(),
+        readings.types.glance(),
+    )
+    causes = [
+        cause
+        for cause in (failures.value.causes if failures.value else ())
+        if filter.queue in (None, cause.queue)
+        and filter.type in (None, cause.type)
+        and filter.code in (None, cause.code)
+        and (filter.state is None or cause.counts[filter.state])
+    ]
+    # The causes know nothing of groups and keys, so they would contradict the list.
+    if filter.group or filter.key_prefix:
+        causes = []
+    return visit.page(
+        "jobs.html",
+        listing,
+        _with_valkey(pulse),
+        listing=listing.value,
+        filter=as_query(filter),
+        after=after,
+        states=_overview.STATES,
+        types=types.value or [],
+        causes=causes[:CAUSES_SHOWN],
+        more_causes=len(causes[CAUSES_SHOWN:]),
+        causes_sampled=failures.value is not None and failures.value.sampled,
+    )
+
+
+async def job(visit: Visit) -> Response:
+    id = visit.job_id()
+    readings = visit.readings
+    seen, pulse = await asyncio.gather(readings.job(id).glance(), readings.pulse.glance())
+    if seen.value is None:
+        return visit.page("waiting.html", seen, section="jobs")
+    details, remedy = seen.value
+    if details is None:
+        return visit.page("no_job.html", seen, status=404, id=id)
+    return visit.page(
+        "job.html", seen, _with_valkey(pulse), id=id, details=details, remedy=remedy, never=NEVER
+    )
+
+
+async def recurring(visit: Visit) -> Response:
+    readings = visit.readings
+    seen, pulse = await asyncio.gather(readings.recurring.glance(), readings.pulse.glance())
+    if seen.value is None:
+        return visit.page("waiting.html", seen, section="recurring")
+    policies = {} if readings.registry is None else readings.registry.policies
+    rows = []
+    for job, hold in sorted(seen.value.jobs, key=lambda pair: pair[0].run_at):
+        schedule = policies[job.type].schedule if job.type in policies else None
+        rows.append((job, hold, schedule, _later_times(job, schedule, seen.value.now)))
+    return visit.page(
+        "recurring.html", seen, _with_valkey(pulse), rows=rows, now=seen.value.now, never=NEVER
+    )
+
+
+def _later_times(job: JobRecord, schedule: Schedule | None, now: datetime) -> list[datetime]:
+    """The occurrences that follow a job's next run."""
+    times: list[datetime] = []
+    if schedule is None or job.run_at >= NEVER:
+        return times
+    due = job.run_at
+    with suppress(StopIteration, OverflowError):  # It never fires again.
+        while len(times) < LATER_TIMES:
+            start = max(due, now)
+            due = schedule.following(due, start, start)
+            times.append(due)
+    return times
+
+
+def _with_valkey(seen: Seen[Pulse]) -> Seen[Pulse]:
+    """Valkey's absence doesn't fail a reading, but a page must still say so."""
+    if seen.problem is None and seen.value is not None and seen.value.fleet.valkey_error:
+        return Seen(None, 0, seen.value.fleet.valkey_error)
+    return seen

@@ -1,0 +1,162 @@
+"""All that the pages read from the servers. Nothing is read while nobody looks."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from scribe_worker._backend import Backend
+from scribe_worker._inspection import details, search, snapshot
+from scribe_worker._inspection import fleet as fleets
+from scribe_worker._inspection.details import Details
+from scribe_worker._inspection.fleet import Fleet, Hold
+from scribe_worker._inspection.remedies import Remedy, remedy_for
+from scribe_worker._inspection.search import Filter
+from scribe_worker._inspection.snapshot import Crowd, Line, Snapshot
+from scribe_worker._model import schedule
+from scribe_worker._model.registry import Registry
+from scribe_worker._queue.protocol import Activity, Groups
+from scribe_worker._store.protocol import Backlog
+from scribe_worker.errors import ConfigError, Unavailable
+from scribe_worker.records import JobId, JobRecord
+from scribe_worker.web import _failures
+from scribe_worker.web._shared import Shared
+
+T = TypeVar("T")
+
+PAGE_JOBS = 50
+SEARCH_SECONDS = 0.35
+MOST_KEPT = 100
+WATCHED_SECONDS = 10
+
+
+@dataclass
+class Pulse:
+    """What is cheap to read, however many jobs there are."""
+
+    queues: list[str]
+    fleet: Fleet
+    activity: dict[str, Activity] = field(default_factory=dict)
+    groups: dict[str, Groups] = field(default_factory=dict)
+
+
+class Listing(NamedTuple):
+    now: datetime
+    jobs: list[tuple[JobRecord, Hold | None]]
+    after: str | None = None
+
+
+class Described(NamedTuple):
+    details: Details | None
+    remedy: Remedy | None
+
+
+class Readings:
+    def __init__(self, backend: Backend, registry: Registry | None) -> None:
+        self.backend = backend
+        self.registry = registry
+        self._seen_queues = set(backend.settings.queues)  # An emptied queue still has a past.
+        self._particular: dict[Hashable, Shared[Any]] = {}
+        self.types = Shared(backend.store.controls.types, backend.ready)
+        self.pulse = Shared(self._read_pulse, self.types.settled)
+        self.backlogs = Shared(self._read_backlogs, self.types.settled)
+        self.recurring = Shared(self._read_recurring, self.types.settled)
+        self.snapshot = Shared(lambda: snapshot.take(backend), backend.ready)
+        self.crowds = Shared(self._read_crowds, self.backlogs.settled)
+        self.failures = Shared(self._read_failures, self.backlogs.settled)
+
+    def jobs(self, filter: Filter, after: str | None) -> Shared[Listing]:
+        async def read() -> Listing:
+            page = await search.find(
+                self.backend, filter, after, want=PAGE_JOBS, seconds=SEARCH_SECONDS
+            )
+            return await self._listing(page.items, page.after)
+
+        return self.shared((filter, after), read)
+
+    def job(self, id: JobId) -> Shared[Described]:
+        async def read() -> Described:
+            found = await details.describe(self.backend, id)
+            if found is None:
+                return Described(None, None)
+            remedies = {} if self.registry is None else self.registry.remedies
+            # On a thread, since the app's remedy is arbitrary code.
+            return Described(found, await asyncio.to_thread(remedy_for, found, lambda: remedies))
+
+        return self.shared(id, read)
+
+    def shared(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> Shared[T]:
+        """The reading of this name. All such readings divide one share of the database's time."""
+        found = self._particular.pop(key, None) or Shared(read, self.backend.ready, self._watched)
+        self._particular[key] = found
+        if len(self._particular) > MOST_KEPT:
+            del self._particular[next(iter(self._particular))]
+        return found
+
+    def outdate(self) -> None:
+        for each in self._all():
+            each.outdate()
+
+    async def close(self) -> None:
+        for each in self._all():
+            each.cancel()
+        await self.backend.close()
+
+    def queues_of(self, types: list[tuple[str, str]]) -> list[str]:
+        """Those with jobs, those that have had some, and those that the settings or app name."""
+        self._seen_queues.update(queue for queue, _ in types)
+        if self.registry is not None:
+            named = (handler.type.queue for handler in self.registry.handlers.values())
+            self._seen_queues.update(filter(None, named))
+        return sorted(self._seen_queues)
+
+    def _all(self) -> list[Shared[Any]]:
+        fixed: list[Shared[Any]] = [
+            self.types,
+            self.pulse,
+            self.backlogs,
+            self.snapshot,
+            self.crowds,
+        ]
+        return [*fixed, self.recurring, self.failures, *self._particular.values()]
+
+    def _watched(self) -> int:
+        since = time.monotonic() - WATCHED_SECONDS
+        return max(1, sum(each.asked_at > since for each in self._particular.values()))
+
+    async def _read_pulse(self) -> Pulse:
+        queues = self.queues_of(await self.types.settled())
+        pulse = Pulse(queues, await fleets.survey(self.backend, queues))
+        try:
+            for name in pulse.fleet.reports:
+                pulse.activity[name] = await self.backend.queue(name).activity()
+                pulse.groups[name] = await self.backend.queue(name).groups()
+        except (Unavailable, ConfigError) as error:
+            pulse.fleet.valkey_error = str(error)
+        return pulse
+
+    async def _read_backlogs(self) -> list[Backlog]:
+        return await self.backend.store.controls.backlogs(await self.types.settled())
+
+    async def _read_crowds(self) -> list[Crowd]:
+        lines = [Line(**msgspec.structs.asdict(each)) for each in await self.backlogs.settled()]
+        counts = Snapshot(self.backend.settings.realm, lines, Fleet(paused=[]))
+        return await snapshot.crowds(self.backend, counts)
+
+    async def _read_failures(self) -> _failures.Failures:
+        return await _failures.gather(self.backend, await self.backlogs.settled())
+
+    async def _read_recurring(self) -> Listing:
+        types = sorted({type for _, type in await self.types.settled()})
+        jobs = await search.read(self.backend, [JobId(type, schedule.KEY) for type in types])
+        return await self._listing(await search.matching(self.backend, Filter(), jobs))
+
+    async def _listing(self, jobs: list[JobRecord], after: str | None = None) -> Listing:
+        fleet = await fleets.survey(self.backend, (job.queue for job in jobs))
+        holds = await fleets.holds(self.backend, fleet, jobs)
+        now = await self.backend.store.jobs.now()
+        return Listing(now, list(zip(jobs, holds, strict=True)), after)

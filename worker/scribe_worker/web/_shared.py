@@ -1,0 +1,108 @@
+"""A reading that all tabs share, repeated only when asked for and after a rest."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from scribe_worker._model import failure
+from scribe_worker.errors import PublicError
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 0.75  # How long a page waits for a reading before it does without.
+LEAST_REST_SECONDS = 1.5
+REST_FACTOR = 20  # So a reading takes under a twentieth of a server's time.
+OVERDUE_SECONDS = 5
+
+
+class Seen(NamedTuple, Generic[T]):
+    value: T | None  # The last one that was read, if any.
+    age: float
+    problem: str | None  # Why there is no newer one.
+
+
+def explain(error: Exception) -> str:
+    """Only a public error's own words are safe to show."""
+    if isinstance(error, PublicError):
+        return str(error)
+    return f"The dashboard met {failure.summary(failure.describe(error))}."
+
+
+class Shared(Generic[T]):
+    """`prepare` is not timed. `rivals` counts the readings that divide one share of the time."""
+
+    def __init__(
+        self,
+        read: Callable[[], Awaitable[T]],
+        prepare: Callable[[], Awaitable[object]],
+        rivals: Callable[[], int] = lambda: 1,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._read = read
+        self._prepare = prepare
+        self._rivals = rivals
+        self._clock = clock
+        self._value: T | None = None
+        self._error: Exception | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._began = 0.0
+        self._read_at = 0.0
+        self._cost = 0.0
+        self._rest_until = 0.0
+        self._outdated = False
+        self.asked_at = clock()
+
+    async def glance(self) -> Seen[T]:
+        """The latest value, without waiting long for a newer one."""
+        task = self._start_if_due()
+        patience = self._began + PATIENCE_SECONDS - self._clock()
+        if task is not None and patience > 0:
+            await asyncio.wait([task], timeout=patience)
+        now = self._clock()
+        problem = None if self._error is None else explain(self._error)
+        overdue = self._task is not None and now - self._began > OVERDUE_SECONDS + 3 * self._cost
+        if problem is None and overdue and self._value is not None:
+            problem = "A server is slow to answer."
+        return Seen(self._value, now - self._read_at, problem)
+
+    async def settled(self) -> T:
+        """Wait for a reading that is due, and raise what it raised."""
+        if task := self._start_if_due():
+            await asyncio.wait([task])
+        if self._error is not None:
+            raise self._error.with_traceback(None)
+        assert self._value is not None
+        return self._value
+
+    def outdate(self) -> None:
+        """Something has changed, so skip the rest."""
+        self._outdated = True
+
+    def cancel(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    def _start_if_due(self) -> asyncio.Task[None] | None:
+        self.asked_at = self._clock()
+        if self._task is None and (self._outdated or self.asked_at >= self._rest_until):
+            self._outdated = False
+            self._began = self.asked_at
+            self._task = asyncio.create_task(self._refresh())
+        return self._task
+
+    async def _refresh(self) -> None:
+        rest = LEAST_REST_SECONDS
+        try:
+            await self._prepare()
+            began = self._clock()
+            self._value = await self._read()
+            self._error = None
+            self._read_at = self._clock()
+            self._cost = self._read_at - began
+            rest = max(rest, self._cost * REST_FACTOR * self._rivals())
+        except Exception as error:
+            self._error = error
+        finally:
+            self._rest_until = self._clock() + rest
+            self._task = None
