@@ -46,6 +46,7 @@ async def test_groups_say_what_is_ready_running_and_holding_them_back(servers):
     await queue.claim(terms, "token", Room(10))
     found = await queue.groups()
     assert found.whole
+    assert sorted(id.key for id in await queue.leased()) == ["0", "1", "5", "6"]
     assert sorted(found.loads) == [
         GroupLoad("t", "big one", 3, 2, Held.RUNNING),
         GroupLoad("t", "small", 0, 1, None),

@@ -234,6 +234,7 @@ async def test_the_pages_show_a_working_realm(web, jobs, lab):
     await shows("/", "Failures a minute 3 ", "video.encode film", "Replicas and slots")
     await shows("/jobs", f"card_declined {MARKUP} invoice.charge", "shop.py", "http_503")
     assert keys(await web.get("/jobs?code=card_declined")) == ["a", "b"]
+    assert len(keys(await web.get("/jobs?state=running&group=acme"))) == 3
     await shows("/job?type=invoice.charge&key=a", "shopctl cards request a", "gave up", MARKUP)
     await shows("/job?type=video.encode&key=film", "running", "of 2,400")
     await shows("/job?type=export.account&key=acme", "2 done", "export.archive acme pending")

@@ -71,15 +71,15 @@ async def pages(
 ) -> AsyncGenerator[Page[JobRecord], None]:
     """The matches among each `step` jobs. A page may be empty, and its `after` resumes from it.
 
-    Jobs come by type and key. Given a state, they come by type and time instead, which skips the
-    jobs in most other states; one that moves meanwhile may then come twice. `by_key` forbids that.
+    Jobs come by type and key. Given any state but running, they come by type and time instead,
+    which skips the jobs in most other states; one that moves meanwhile may then come twice.
+    `by_key` forbids that.
     """
-    if filter.state is JobState.RUNNING:
-        # Only the queue knows what is running, so its silence must be an error.
-        await backend.queue(filter.queue or backend.settings.queue).survey()
     # All dead jobs have one time, as have all parked ones, so the index has them by key.
     times_differ = filter.state not in (JobState.DEAD, JobState.PARKED)
-    if filter.state is not None and not (by_key and times_differ):
+    if filter.state is JobState.RUNNING:
+        candidates = _leased(backend, filter, after, step)
+    elif filter.state is not None and not (by_key and times_differ):
         candidates = _by_time(backend, filter, filter.state, after, step)
     elif filter.key_prefix or filter.queue:
         candidates = _by_key(backend, filter, after, step)
@@ -145,6 +145,21 @@ async def _by_key(
                 break
 
 
+async def _leased(
+    backend: Backend, filter: Filter, after: str | None, step: int
+) -> AsyncIterator[Page[JobRecord]]:
+    """Only the queues know what is running, so their silence is an error."""
+    queues = {queue for _, queue in await _types(backend, filter)}
+    leased: set[JobId] = set()
+    for queue in queues or {backend.settings.queue}:
+        leased.update(await backend.queue(queue).leased())
+    last = JobId("", "") if after is None else _decode(after, JobId)
+    ids = sorted(id for id in leased if id > last and filter.type in (None, id.type))
+    for start in range(0, len(ids), step):
+        batch = ids[start : start + step]
+        yield Page(await read(backend, batch), _encode(batch[-1]))
+
+
 async def _by_time(
     backend: Backend, filter: Filter, state: JobState, after: str | None, step: int
 ) -> AsyncIterator[Page[JobRecord]]:
@@ -190,7 +205,6 @@ def _spans(state: JobState, now: int) -> list[tuple[int, int]]:
     awaiting = as_micros(AWAITING)
     spans = {
         JobState.DUE: [(EARLIEST, now + 1)],
-        JobState.RUNNING: [(EARLIEST, now + 1)],
         JobState.SCHEDULED: [(now + 1, never)],
         JobState.RETRYING: [(now + 1, never)],
         # A wake leaves a waiting job's time in the past, until a worker puts it back.

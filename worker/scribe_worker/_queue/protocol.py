@@ -178,6 +178,9 @@ class Queue(Protocol):
 
     async def standing(self, ids: Sequence[JobId], deadline: float = ...) -> list[Standing]: ...
 
+    async def leased(self) -> list[JobId]:
+        """The jobs that may be running. `standing` says which of them are."""
+
     async def report(self, replica: str, report: Report | None) -> None:
         """Publish or withdraw a replica's report."""
 

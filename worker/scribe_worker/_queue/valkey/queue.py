@@ -51,6 +51,7 @@ _RENEW = _script("lines", "renew")
 _NOTIFY = _script("lines", "notify")
 _RESERVE = _script("reserve")
 _STANDING = _script("standing")
+_LEASED = _script("leased")
 _PRESENCE = _script("presence")
 _TALLY = _script("tally")
 _ACTIVITY = _script("activity")
@@ -149,6 +150,9 @@ class ValkeyQueue:
             for running, held in await self._run(_STANDING, batch, deadline):
                 found.append(Standing(bool(running), Held(held.decode()) if held else None))
         return found
+
+    async def leased(self) -> list[JobId]:
+        return [_id(text.decode()) for text in await self._run(_LEASED, [])]
 
     async def report(self, replica: str, report: Report | None) -> None:
         encoded = "" if report is None else msgspec.json.encode(report).decode()

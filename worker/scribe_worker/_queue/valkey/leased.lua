@@ -1,0 +1,2 @@
+-- Returns the IDs that have a lease.
+return call('ZRANGE', leases, 0, -1)
