@@ -73,13 +73,15 @@ async def test_every_search_agrees_with_reading_all_jobs(jobs, servers):
         assert sorted(resumed) == expected, filter
 
 
-async def test_a_job_that_stops_matching_after_the_count_is_left_alone(jobs, servers):
+async def test_a_job_that_stops_matching_after_the_count_is_left_alone(jobs, servers, monkeypatch):
+    monkeypatch.setattr(bulk, "BATCH", 2)
     await jobs.wake_many(Wake("t", key, delay=1000) for key in "abc")
     filter = Filter(state=JobState.SCHEDULED)
     ids = await bulk.select(servers, filter)
     await jobs.retry("t", "b")
     await jobs.wake("t", "new", delay=1000)
-    assert [step async for step in bulk.apply(servers, "cancel", filter, ids)] == [(3, 2)]
+    steps = [step async for step in bulk.apply(servers, "cancel", filter, ids)]
+    assert steps == [(2, 1), (1, 1)]
     assert await found(servers, Filter()) == [("t", "b"), ("t", "new")]
 
 

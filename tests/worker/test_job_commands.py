@@ -122,13 +122,13 @@ def test_a_workers_bad_setting_stops_no_other_command(jobs, monkeypatch):
 
 @pytest.mark.heavy
 def test_a_terminal_is_asked_before_many_jobs_change(lab, jobs):
-    jobs.wake_many(Wake("t", str(n)) for n in range(450))
-    for answer, code, left in (("\n", 1, 450), ("y\n", 0, 0)):
+    jobs.wake_many(Wake("t", str(n)) for n in range(12))
+    for answer, code, left in (("\n", 1, 12), ("y\n", 0, 0)):
         with on_terminal(lab, "jobs", "cancel", "--type", "t") as terminal:
-            terminal.wait_for("Cancel 450 jobs (450 t)?")
+            terminal.wait_for("Cancel 12 jobs (12 t)?")
             terminal.type(answer)
             assert terminal.exit_code() == code
-            assert ("450 of 450" in terminal.text) == (left == 0)
+            assert ("12 of 12" in terminal.text) == (left == 0)
         assert jobs.count_jobs() == left
 
 
