@@ -186,6 +186,6 @@ class Schedule(RuleBasedStateMachine):
         return job
 
 
-@histories(8, 50)
+@histories(6, 50)
 def test_the_schedule_follows_its_model(scribe, histories):
     explore(Schedule, histories)

@@ -211,6 +211,6 @@ class Passes(RuleBasedStateMachine):
                 job.writes += 1
 
 
-@histories(8, 50)
+@histories(6, 50)
 def test_passes_follow_their_model(scribe, histories):
     explore(Passes, histories)

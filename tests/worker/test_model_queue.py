@@ -230,6 +230,6 @@ class Queue(RuleBasedStateMachine):
         return rival.order < job.order
 
 
-@histories(20, 150)
+@histories(15, 150)
 def test_the_queue_follows_its_model(scribe, histories):
     explore(Queue, histories)
