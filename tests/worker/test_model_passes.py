@@ -70,10 +70,15 @@ class Passes(RuleBasedStateMachine):
         self.jobs = {}
         self.ended = set()  # A run gives one outcome.
 
-    @initialize(target=runs)
-    def begin(self):
+    @initialize(target=runs, children=st.lists(st.sampled_from("bc"), max_size=2))
+    def begin(self, children):
+        """In the middle of a pass, where few short histories would get by chance."""
         self.wake("a")
-        return self.start("a")
+        run = self.start("a")
+        self.save(run, "1")
+        if children:
+            self.wait(run, children)
+        return run
 
     @rule(key=KEYS)
     def wake(self, key):
@@ -110,9 +115,16 @@ class Passes(RuleBasedStateMachine):
             for link in run.job.pass_.children:
                 self.woken(link.child).links.add(link)
 
-    @rule(key=KEYS, outcome=st.sampled_from(list(OUTCOMES)))
-    def run_undisturbed(self, key, outcome):
-        if isinstance(run := self.start(key), Run):
+    @rule(
+        key=KEYS, woken=st.booleans(), saves=st.booleans(), outcome=st.sampled_from(list(OUTCOMES))
+    )
+    def run_undisturbed(self, key, woken, saves, outcome):
+        if woken:
+            self.wake(key)
+        run = self.start(key)
+        if isinstance(run, Run):
+            if saves:
+                self.save(run, "2")
             self.settle(run, outcome)
 
     @rule(run=runs, outcome=st.sampled_from(list(OUTCOMES)))
