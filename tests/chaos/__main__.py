@@ -187,6 +187,7 @@ def parse_options():
     add("--seed", type=int, default=1, help="fixes the choices, not the timing")
     add("--wakes", type=int, default=3000, help="at least this many (3000)")
     add("--faults", type=int, default=0, help="at least this many, and one of each kind")
+    add("--batch", type=int, default=1, help="wakes to a commit in the lane `plain` (1)")
     add("--every", type=float, default=1.0, help="seconds between faults (1)")
     add("--most-seconds", type=int, default=3600, help="then give up (3600)")
     add("--patience", type=float, default=90, help="seconds without progress at the end (90)")
@@ -208,7 +209,7 @@ def main():
     old = release.install(directory) if "previous_release" in options.only else None
     with (
         TestServers(directory / "servers", options.surreal).running() as servers,
-        closing(World(directory, servers, options.seed, options.remove, old)) as world,
+        closing(World(directory, servers, options, old)) as world,
     ):
         violations, summary = run(world, options)
     print(json.dumps(summary | {"violations": len(violations)}))

@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import time
+from contextlib import asynccontextmanager, nullcontext
 
 import psutil
 
@@ -99,10 +100,10 @@ async def ledger(job, signal):
         first = {"pass": secrets.token_hex(8), "count": job.payload["count"], "step": 0}
         cursor = await job.load(dict) or first
         while cursor["step"] < rules.STEPS:
-            if cursor["step"] == 1 and (twins := job.payload.get("twins")):
-                await meet_twin(shared_file(twins), note)
             following = cursor | {"step": cursor["step"] + 1}
-            await job.save(following, ENTER, cursor | {"key": job.key})
+            twins = job.payload.get("twins") if cursor["step"] == 1 else None
+            async with meeting(twins, note) if twins else nullcontext():
+                await job.save(following, ENTER, cursor | {"key": job.key})
             cursor = following
             job.progress(cursor["step"], rules.STEPS)
             if cursor["step"] == 2:
@@ -112,14 +113,20 @@ async def ledger(job, signal):
     return None
 
 
-async def meet_twin(meeting, note):
-    """Wait for a second run of this job, heedless of the signal, so that both try one step."""
-    with meeting.open("a") as file:
-        file.write("+")
-    ends = time.monotonic() + WAIT_SECONDS
-    while meeting.stat().st_size < 2 and time.monotonic() < ends:
-        await asyncio.sleep(0.005)
-    note()
+@asynccontextmanager
+async def meeting(name, note):
+    """Wait for a second run of this job, so that both try one step."""
+    path = shared_file(name)
+    with path.open("a", buffering=1) as file:
+        print(os.environ["CHAOS_REPLICA"], file=file)
+        ends = time.monotonic() + WAIT_SECONDS
+        while len(path.read_text().split()) < 2 and time.monotonic() < ends:
+            await asyncio.sleep(0.02)
+        note()
+        try:
+            yield
+        finally:
+            print("tried", file=file)
 
 
 @app.handler("parent", keep_result=30 * 86400)

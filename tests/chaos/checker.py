@@ -233,8 +233,15 @@ class Checker:
                 if all(run.key == key for run in struck):
                     return True
         for replica in self.history.isolated.get(key, ()):
+            if self._isolation_followed_charge(key, replica):
+                continue
             struck = [run for run in self.cut_short if run.replica == replica]
             shared_its_end = any(run.key == key for run in struck)
             if not (shared_its_end and any(r.notes.get("killed") == "replica" for r in struck)):
                 return True
         return False
+
+    def _isolation_followed_charge(self, key, replica):
+        """A job is isolated after two lost leases, and also after it has been charged for one."""
+        there = [run for run in self.by_key[key] if run.replica == replica]
+        return bool(there) and all(run.type in BLAMELESS and run.attempts for run in there)

@@ -90,6 +90,24 @@ def freeze(world, replica, chance):
     yield 1
 
 
+@acts_on("twins")
+def freeze_in_pass(world, _, chance):
+    """A supervisor stands still until its run and another replica's have tried to save one step."""
+    key = f"twins.{next(world.names)}"
+    meeting = world.directory / key
+    meeting.touch()
+    world.order([{"type": "ledger", "key": key, "payload": {"count": 1, "twins": key}}])
+    if not (yield from until(meeting.read_text, 60)):
+        return
+    name = meeting.read_text().split()[0]
+    for process in [each.worker.process for each in world.replicas if each.name == name]:
+        process.send_signal(signal.SIGSTOP)
+        began = time.monotonic()
+        yield from until(lambda: meeting.read_text().count("tried") >= 2, 20)
+        process.send_signal(signal.SIGCONT)
+        world.history.freezes[name].append(Span(began, time.monotonic()))
+
+
 @acts_on("replica")
 def roll(world, replica, chance, **settings):
     yield from drain(world, replica)
@@ -204,29 +222,6 @@ def wipe_valkey(world, _, chance):
             client.flushall()
     world.lost_data_since(began)
     yield 2
-
-
-@acts_on("valkey")
-def forget_lease(world, _, chance):
-    """Valkey loses the lease of a job in mid-pass, until two runs of it are about to save."""
-    key = f"twins.{next(world.names)}"
-    meeting = world.directory / key
-    world.order([{"type": "ledger", "key": key, "payload": {"count": 1, "twins": key}}])
-    if not (yield from until(meeting.exists, 30)):
-        return
-    id = f"ledger {key}"
-    for _ in range(40):
-        if meeting.stat().st_size >= 2:
-            return
-        began = time.monotonic()
-        with world.redis() as client, client.pipeline() as together:
-            together.zrem(f"{PREFIX}leases", id)
-            together.hdel(f"{PREFIX}owners", id)
-            together.zadd(f"{PREFIX}ready:ledger", {id: 0})
-            together.publish(f"{PREFIX}bell", "")
-            together.execute()
-        world.lost_data_since(began)
-        yield 0.25
 
 
 @acts_on("valkey")

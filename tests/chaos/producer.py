@@ -6,6 +6,7 @@ Under the previous release it has only the lanes that need nothing newer.
 import asyncio
 import itertools
 import json
+import os
 import random
 import re
 import signal
@@ -152,9 +153,15 @@ class Producer:
             await self.by_function("short", unlucky, chance, roll_back=True)
 
     async def plain(self, key, chance):
-        count = await self.series("short", key, chance.randint(1, 8), lambda: asyncio.sleep(0.01))
-        if count and chance.random() < 0.2:
-            await self.by_client([Wake("short", key, {"count": count + 1})], roll_back=True)
+        keys = [f"{key}.{number}" for number in range(int(os.environ["CHAOS_BATCH"]))]
+        last = chance.randint(1, 8)
+        for count in range(1, last + 1):
+            if not await self.by_client([Wake("short", each, {"count": count}) for each in keys]):
+                return
+            await asyncio.sleep(chance.uniform(0, 0.02))
+        if chance.random() < 0.2:
+            wakes = [Wake("short", each, {"count": last + 1}) for each in keys]
+            await self.by_client(wakes, roll_back=True)
 
     async def long(self, key, chance):
         for number in range(LONG_KEYS):

@@ -96,16 +96,17 @@ class Producer:
 
 
 class World:
-    def __init__(self, directory, servers, seed, removed, release):
+    def __init__(self, directory, servers, options, release):
         self.directory = directory
         self.servers = servers
-        self.seed = seed
+        self.seed = options.seed
         self.release = release  # The previous one's `bin`.
         self.lab = Lab(directory)
         self.environment = servers.environment | {
             "RECORD_DIR": directory,
-            "CHAOS_SEED": seed,
-            "CHAOS_REMOVE": " ".join(removed),
+            "CHAOS_SEED": options.seed,
+            "CHAOS_BATCH": options.batch,
+            "CHAOS_REMOVE": " ".join(options.remove),
             "CHAOS_PID": os.getpid(),
             "SURREAL_NAMESPACE": "scribe",
             "SURREAL_DATABASE": "scribe",
