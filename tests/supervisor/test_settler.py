@@ -133,3 +133,22 @@ async def test_progress_is_thinned_out_and_never_follows_the_finish(replica):
     await replica.end("a")
     await sleep(1)
     assert replica.store.progress == stored
+
+
+async def test_a_batch_that_the_store_is_too_slow_for_is_halved_at_once(start, monkeypatch):
+    replica = await start(concurrency=4)
+    settle = replica.store.settle
+    tried = []
+
+    async def settle_two_at_most(writes):
+        tried.append(len(writes))
+        if len(writes) > 2:
+            raise Unavailable("Too slow.")
+        return await settle(writes)
+
+    monkeypatch.setattr(replica.store, "settle", settle_two_at_most)
+    await replica.wake(*"abcd")
+    for key in "abcd":
+        replica.executor_of(key).end(key)
+    await sleep(20 * RETRY_SECONDS)
+    assert tried == [4, 2, 2]

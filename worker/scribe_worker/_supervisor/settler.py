@@ -40,6 +40,10 @@ class _Unsettled:
     write: Write
     refusals: int = 0
 
+    @property
+    def weight(self) -> int:
+        return 1 if self.write.is_plain else NOT_PLAIN_COUNTS_AS
+
 
 class Settler:
     def __init__(
@@ -129,7 +133,7 @@ class Settler:
             except SERVER_ERRORS as error:
                 self._outages(error)
                 # A batch that the store is too slow for would otherwise be tried for ever.
-                self._batch = max(1, self._batch // 2)
+                self._batch = max(1, sum(each.weight for each in batch) // 2)
             await self._write_history()
             if any(each.claim in self._unsettled for each in batch):
                 await asyncio.sleep(RETRY_SECONDS)
@@ -151,7 +155,7 @@ class Settler:
                 self._urgent.set()
                 break
             batch.append(each)
-            count += 1 if each.write.is_plain else NOT_PLAIN_COUNTS_AS
+            count += each.weight
             size += len(each.claim.row.payload) + len(each.write.payload or b"")
         return batch
 
