@@ -37,10 +37,12 @@ def test_every_promise_holds_through_every_fault(chaos):
     ("guards", "arguments"),
     [
         (
-            "due death priority turns running starts owed links result suspects",
+            "due death priority turns running starts owed links result suspects expiry",
             "--only job_kills_executor --lanes timed mortal limited metered ledger parent",
         ),
+        ("generation step isolation", "--only freeze_in_pass job_kills_replica --lanes short"),
     ],
+    ids=["new options", "fences"],
 )
 def test_each_check_fails_without_its_guard(chaos, guards, arguments):
     done = chaos(f"--remove {guards} --wakes 200 {arguments}")
