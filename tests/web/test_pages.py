@@ -8,7 +8,7 @@ import pytest
 
 from scribe_worker import JobState, Wake
 from scribe_worker._local.servers import free_port
-from scribe_worker.web import _actions, _shared, dashboard
+from scribe_worker.web import _actions, _readings, _shared, dashboard
 from tests.support.worker import eventually
 from tests.web.pages import targets, text
 
@@ -188,6 +188,32 @@ async def test_tabs_share_a_reading_that_rests_in_proportion_to_its_cost(monkeyp
     assert await shared.glance() == (2, 0, None)
     shared.outdate()
     assert (await shared.glance()).value == 3
+
+
+@pytest.mark.parametrize(("longest", "rest"), [(999, 60), (10, 10)])
+async def test_a_reading_that_fails_slowly_rests_too(monkeypatch, longest, rest):
+    monkeypatch.setattr(_shared, "REST_FACTOR", 20)
+    now = 0
+    tries = 0
+
+    async def read():
+        nonlocal now, tries
+        now += 10
+        tries += 1
+        raise TimeoutError
+
+    shared = _shared.Shared(read, lambda: asyncio.sleep(0), longest_rest=longest, clock=lambda: now)
+    for wait, expected in [(0, 1), (rest - 1, 1), (1, 2)]:
+        now += wait
+        assert (await shared.glance()).problem
+        assert tries == expected
+
+
+async def test_small_and_large_types_are_each_counted_once(web, jobs, monkeypatch):
+    monkeypatch.setattr(_readings, "FEW_JOBS", 2)
+    await jobs.wake_many([Wake("small", "a"), Wake("large", "a"), Wake("large", "b")])
+    for _ in range(2):
+        assert "Backlog 3 " in text(await web.get("/"))
 
 
 async def test_a_page_does_without_a_slow_reading_and_never_quotes_an_error(monkeypatch):

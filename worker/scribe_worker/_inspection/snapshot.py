@@ -43,8 +43,12 @@ class Crowd(msgspec.Struct):
 
 async def take(backend: Backend) -> Snapshot:
     types = await backend.store.controls.types()
-    backlogs = await backend.store.controls.backlogs(types)
-    queues = {*backend.settings.queues, *(queue for queue, _ in types)}
+    return await complete(backend, await backend.store.controls.backlogs(types))
+
+
+async def complete(backend: Backend, backlogs: list[Backlog]) -> Snapshot:
+    """Add what is cheap to read to counts that have been made already."""
+    queues = {*backend.settings.queues, *(backlog.queue for backlog in backlogs)}
     fleet = await fleets.survey(backend, queues)
     lines = []
     for queue in sorted(queues):

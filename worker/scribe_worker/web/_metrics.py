@@ -2,14 +2,20 @@
 
 from starlette.responses import PlainTextResponse, Response
 
-from scribe_worker._inspection import exposition
+from scribe_worker._inspection import exposition, snapshot
 from scribe_worker.web._shared import explain
 from scribe_worker.web._visit import Visit
 
+WAIT_SECONDS = 4  # Prometheus waits 10 by default.
+
 
 async def metrics(visit: Visit) -> Response:
+    """Old figures would hide an outage from an alert, so any problem fails the scrape."""
+    counts = await visit.readings.backlogs.glance(WAIT_SECONDS)
+    if counts.problem or counts.value is None:
+        return PlainTextResponse(counts.problem or "The jobs are still being counted.", 503)
     try:
-        snapshot = await visit.readings.snapshot.settled()
-    except Exception as error:  # Old figures would hide the outage from an alert.
+        realm = await snapshot.complete(visit.readings.backend, counts.value)
+    except Exception as error:
         return PlainTextResponse(explain(error), 503)
-    return Response(exposition.render(snapshot), media_type=exposition.CONTENT_TYPE)
+    return Response(exposition.render(realm), media_type=exposition.CONTENT_TYPE)

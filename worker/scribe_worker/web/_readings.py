@@ -32,6 +32,9 @@ PAGE_JOBS = 50
 SEARCH_SECONDS = 0.35
 MOST_KEPT = 100
 WATCHED_SECONDS = 10
+PULSE_REST_SECONDS = 10
+SEARCH_REST_SECONDS = 60
+FEW_JOBS = 2000
 
 
 @dataclass
@@ -60,12 +63,16 @@ class Readings:
         self.backend = backend
         self.registry = registry
         self._seen_queues = set(backend.settings.queues)  # An emptied queue still has a past.
+        self._small: set[tuple[str, str]] = set()
         self._particular: dict[Hashable, Shared[Any]] = {}
-        self.types = Shared(backend.store.controls.types, backend.ready)
-        self.pulse = Shared(self._read_pulse, self.types.settled)
+        self.types = Shared(
+            backend.store.controls.types, backend.ready, longest_rest=PULSE_REST_SECONDS
+        )
+        self.pulse = Shared(self._read_pulse, self.types.settled, longest_rest=PULSE_REST_SECONDS)
         self.backlogs = Shared(self._read_backlogs, self.types.settled)
-        self.recurring = Shared(self._read_recurring, self.types.settled)
-        self.snapshot = Shared(lambda: snapshot.take(backend), backend.ready)
+        self.recurring = Shared(
+            self._read_recurring, self.types.settled, longest_rest=PULSE_REST_SECONDS
+        )
         self.crowds = Shared(self._read_crowds, self.backlogs.settled)
         self.failures = Shared(self._read_failures, self.backlogs.settled)
 
@@ -76,7 +83,7 @@ class Readings:
             )
             return await self._listing(page.items, page.after)
 
-        return self.shared((filter, after), read)
+        return self._shared((filter, after), read)
 
     def job(self, id: JobId) -> Shared[Described]:
         async def read() -> Described:
@@ -87,11 +94,15 @@ class Readings:
             # On a thread, since the app's remedy is arbitrary code.
             return Described(found, await asyncio.to_thread(remedy_for, found, lambda: remedies))
 
-        return self.shared(id, read)
+        return self._shared(id, read)
 
-    def shared(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> Shared[T]:
+    def _shared(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> Shared[T]:
         """The reading of this name. All such readings divide one share of the database's time."""
-        found = self._particular.pop(key, None) or Shared(read, self.backend.ready, self._watched)
+        found = self._particular.pop(key, None)
+        if found is None:
+            found = Shared(
+                read, self.backend.ready, self._watched, longest_rest=SEARCH_REST_SECONDS
+            )
         self._particular[key] = found
         if len(self._particular) > MOST_KEPT:
             del self._particular[next(iter(self._particular))]
@@ -106,7 +117,7 @@ class Readings:
             each.cancel()
         await self.backend.close()
 
-    def queues_of(self, types: list[tuple[str, str]]) -> list[str]:
+    def _queues_of(self, types: list[tuple[str, str]]) -> list[str]:
         """Those with jobs, those that have had some, and those that the settings or app name."""
         self._seen_queues.update(queue for queue, _ in types)
         if self.registry is not None:
@@ -119,7 +130,6 @@ class Readings:
             self.types,
             self.pulse,
             self.backlogs,
-            self.snapshot,
             self.crowds,
         ]
         return [*fixed, self.recurring, self.failures, *self._particular.values()]
@@ -129,7 +139,7 @@ class Readings:
         return max(1, sum(each.asked_at > since for each in self._particular.values()))
 
     async def _read_pulse(self) -> Pulse:
-        queues = self.queues_of(await self.types.settled())
+        queues = self._queues_of(await self.types.settled())
         pulse = Pulse(queues, await fleets.survey(self.backend, queues))
         try:
             for name in pulse.fleet.reports:
@@ -140,7 +150,15 @@ class Readings:
         return pulse
 
     async def _read_backlogs(self) -> list[Backlog]:
-        return await self.backend.store.controls.backlogs(await self.types.settled())
+        """Types that may be large are counted singly, so that other queries get in between."""
+        controls = self.backend.store.controls
+        types = await self.types.settled()
+        backlogs = await controls.backlogs([each for each in types if each in self._small])
+        for each in types:
+            if each not in self._small:
+                backlogs += await controls.backlogs([each])
+        self._small = {(each.queue, each.type) for each in backlogs if _size(each) < FEW_JOBS}
+        return backlogs
 
     async def _read_crowds(self) -> list[Crowd]:
         lines = [Line(**msgspec.structs.asdict(each)) for each in await self.backlogs.settled()]
@@ -160,3 +178,8 @@ class Readings:
         holds = await fleets.holds(self.backend, fleet, jobs)
         now = await self.backend.store.jobs.now()
         return Listing(now, list(zip(jobs, holds, strict=True)), after)
+
+
+def _size(backlog: Backlog) -> int:
+    later = backlog.scheduled + backlog.retrying + backlog.waiting
+    return backlog.due + later + backlog.parked + backlog.dead

@@ -1,6 +1,7 @@
 """A reading that all tabs share, repeated only when asked for and after a rest."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 0.75  # How long a page waits for a reading before it does without.
 LEAST_REST_SECONDS = 1.5
 REST_FACTOR = 20  # So a reading takes under a twentieth of a server's time.
+LONGEST_REST_AFTER_ERROR = 60
 OVERDUE_SECONDS = 5
 
 
@@ -30,18 +32,24 @@ def explain(error: Exception) -> str:
 
 
 class Shared(Generic[T]):
-    """`prepare` is not timed. `rivals` counts the readings that divide one share of the time."""
+    """`prepare` is not timed. `rivals` counts the readings that divide one share of the time.
+
+    `longest_rest` is for readings whose work is bounded, and which are slow only behind others.
+    """
 
     def __init__(
         self,
         read: Callable[[], Awaitable[T]],
         prepare: Callable[[], Awaitable[object]],
         rivals: Callable[[], int] = lambda: 1,
+        *,
+        longest_rest: float = math.inf,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._read = read
         self._prepare = prepare
         self._rivals = rivals
+        self._longest_rest = longest_rest
         self._clock = clock
         self._value: T | None = None
         self._error: Exception | None = None
@@ -53,10 +61,10 @@ class Shared(Generic[T]):
         self._outdated = False
         self.asked_at = clock()
 
-    async def glance(self) -> Seen[T]:
+    async def glance(self, extra_seconds: float = 0) -> Seen[T]:
         """The latest value, without waiting long for a newer one."""
         task = self._start_if_due()
-        patience = self._began + PATIENCE_SECONDS - self._clock()
+        patience = self._began + PATIENCE_SECONDS + extra_seconds - self._clock()
         if task is not None and patience > 0:
             await asyncio.wait([task], timeout=patience)
         now = self._clock()
@@ -92,7 +100,7 @@ class Shared(Generic[T]):
         return self._task
 
     async def _refresh(self) -> None:
-        rest = LEAST_REST_SECONDS
+        began = None
         try:
             await self._prepare()
             began = self._clock()
@@ -100,9 +108,14 @@ class Shared(Generic[T]):
             self._error = None
             self._read_at = self._clock()
             self._cost = self._read_at - began
-            rest = max(rest, self._cost * REST_FACTOR * self._rivals())
         except Exception as error:
             self._error = error
-        finally:
-            self._rest_until = self._clock() + rest
-            self._task = None
+        spent = 0 if began is None else self._clock() - began
+        self._rest_until = self._clock() + self._rest_after(spent)
+        self._task = None
+
+    def _rest_after(self, spent: float) -> float:
+        rest = min(spent * REST_FACTOR * self._rivals(), self._longest_rest)
+        if self._error is not None:  # It may have been too much work, or a server may be back soon.
+            rest = min(rest, LONGEST_REST_AFTER_ERROR)
+        return max(rest, LEAST_REST_SECONDS)

@@ -19,6 +19,7 @@ _SQL = queries.load("controls.surql")
 
 CHANGED_AT_ONCE = 100
 COUNTED_AT_ONCE = 200
+COUNT_SECONDS = 120  # Counting a million rows can outlast the usual deadline.
 LATER_ROWS = 10_000
 
 Range = tuple[str, str, int]  # A queue, a type and a time in microseconds.
@@ -138,7 +139,8 @@ class SurrealControls:
         counts = []
         for batch in queries.chunks(ranges, COUNTED_AT_ONCE):
             sql = queries.numbered(_SQL[name], len(batch))
-            for rows in await self._realm.query(sql, self._variables(batch)):
+            variables = self._variables(batch)
+            for rows in await self._realm.query(sql, variables, seconds=COUNT_SECONDS):
                 counts.append(rows[0]["count"] if rows else 0)
         return counts
 
