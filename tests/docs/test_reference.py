@@ -14,6 +14,7 @@ import click
 import pytest
 
 import scribe_worker
+from scribe_worker._inspection.fleet import Hold
 from scribe_worker._model.outcomes import STATUSES, StopReason
 from scribe_worker.cli.root import root
 from scribe_worker.settings import Settings
@@ -111,14 +112,13 @@ def test_every_command_is_listed_with_its_flags():
         flags = {
             flag
             for name in names
-            if name in commands
             for option in commands[name].params
             if isinstance(option, click.Option)
             for flag in option.opts
         }
         if names:
-            assert set(re.findall(r"`(--?\w[\w-]*)", text)) >= flags, heading
-    assert listed >= commands.keys()
+            assert set(re.findall(r"`(--?\w[\w-]*)", text)) == flags, heading
+    assert listed == commands.keys()
 
 
 def test_every_setting_is_listed_with_its_default():
@@ -151,7 +151,7 @@ def test_every_log_event_is_listed_with_its_level():
             logged.add((argument.value, "info"))
     page = read("docs/reference/log-events.md")
     listed = re.findall(r"^\| `(\w+)` \| (debug|info|warning|error) \|", page, re.MULTILINE)
-    assert logged - set(listed) == set()
+    assert set(listed) == logged
     assert set(StopReason) - {StopReason.TIMEOUT} <= words_in_code(page)
 
 
@@ -162,5 +162,5 @@ def test_every_metric_is_listed():
         if function.endswith("MetricFamily")
     }
     page = "docs/reference/metrics.md"
-    assert {cell for cell in first_cells(page) if cell.startswith("scribe_")} >= metrics
-    assert set(STATUSES) <= words_in_code(read(page))
+    assert {cell for cell in first_cells(page) if cell.startswith("scribe_")} == metrics
+    assert {*STATUSES, *Hold} <= words_in_code(read(page))
