@@ -71,7 +71,7 @@ def test_jobs_go_in_the_order_that_the_page_gives(lab):
     keys = [event["key"] for event in worker.wait_for("job_completed", 104)]
     assert keys[0] == "reset"
     assert "small" in keys[1:3]
-    assert [key for key in keys if key != "holiday"][-1] == "newsletter"
+    assert keys.index("newsletter") > 2  # It may go whenever a limit holds the big group back.
 
 
 @pytest.mark.heavy
