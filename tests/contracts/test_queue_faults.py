@@ -178,3 +178,10 @@ class TestBesideTheRelease:
         await pass_time(queue, 60)
         assert await Worker(queue, "two", t=policy).one_by_one() == [A, B]
         assert await keys_of(queue) == []
+
+    async def test_a_lease_that_it_recovers_for_a_type_it_lacks_leaves_no_count(self, queue, old):
+        await enqueue(queue, JobId("other", "a"))
+        await Worker(queue, other=Policy()).claim()
+        await pass_time(queue, 61)
+        assert await old.claim() == []
+        assert await keys_of(queue) == []

@@ -150,7 +150,7 @@ end
 local function reserve_starts(limit, key, ids)
   if limit.starts == 0 then return end
   for _, id in ipairs(ids) do call('ZADD', key, now + args.start + limit.per, args.token .. ' ' .. id) end
-  expire_starts(key)
+  expire_with_last(key)
 end
 
 local function lease(policy, place, ids)
@@ -168,8 +168,9 @@ local function lease(policy, place, ids)
   -- Version 0.1 may have queued it there too, and would claim it without looking at the leases.
   if place ~= ANYWHERE then call('ZREM', line_of(policy.type, ANYWHERE), unpack(ids)) end
   for _, key in ipairs({ counters('running', policy.type, group) }) do
+    call('ZREMRANGEBYSCORE', key, '-inf', now) -- Version 0.1 ends leases without coming here.
     call('ZADD', key, unpack(expiries))
-    call('EXPIRE', key, 2 * DAY)
+    expire_with_last(key)
   end
   local of_type, of_group = counters('starts', policy.type, group)
   reserve_starts(policy.limit, of_type, ids)

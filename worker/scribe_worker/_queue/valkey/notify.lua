@@ -5,7 +5,7 @@
 local function count_start(key, ticket, per)
   if per > 0 then
     call('ZADD', key, now + per, ticket)
-    expire_starts(key)
+    expire_with_last(key)
   end
 end
 

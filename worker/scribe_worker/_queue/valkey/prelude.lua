@@ -72,8 +72,8 @@ local function count_running(key)
   return call('ZCOUNT', key, now + 1, '+inf')
 end
 
--- Lets a set of starts go when its last one stops counting.
-local function expire_starts(key)
+-- Lets a set of runs or starts go when its last one stops counting.
+local function expire_with_last(key)
   local last = call('ZRANGE', key, -1, -1, 'WITHSCORES')[2]
   if last then call('PEXPIREAT', key, math.ceil(last / 1000)) end
 end

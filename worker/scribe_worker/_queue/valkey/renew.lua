@@ -21,7 +21,7 @@ for i, lease in ipairs(args.leases) do
     local _, group = split(place)
     for _, key in ipairs({ counters('running', type, group) }) do
       call('ZADD', key, expiry, id)
-      call('EXPIRE', key, 2 * DAY)
+      expire_with_last(key)
     end
   end
 end

@@ -13,8 +13,8 @@ local function book(window, ticket, may_start)
   local expiry = now + args.start + window.per
   call('ZADD', window.starts, expiry, ticket)
   if may_start then call('ZREM', window.booked, ticket) else call('ZADD', window.booked, expiry, ticket) end
-  expire_starts(window.starts)
-  expire_starts(window.booked)
+  expire_with_last(window.starts)
+  expire_with_last(window.booked)
 end
 
 local function windows_of(type, group)
