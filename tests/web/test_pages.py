@@ -164,6 +164,7 @@ async def test_a_server_that_is_down_gets_a_plain_notice(visit, jobs, setting, s
         page = text(await web.get(url))
         assert address in page
         assert "No live worker" not in page
+        assert "0 replicas" not in page
     assert (await web.get("/metrics")).status_code == (503 if scheme == "ws" else 200)
 
 
