@@ -217,3 +217,10 @@ def test_progress_shows_while_a_job_runs_and_goes_when_it_finishes(lab, jobs):
     lab.open_gate("k")
     until(lambda: jobs.get("reporting", "k").parked)
     assert jobs.get("reporting", "k").progress is None
+
+
+@pytest.mark.heavy
+def test_waiting_for_a_failing_job_says_why(lab):
+    lab.start(app=APP, WORKER_RETRY_MIN_SECONDS=500).ready()
+    wake = ("jobs", "wake", "pages", "k", "--wait", "--timeout", "8")
+    assert "last failed with invalid_payload" in lab.run(*wake, code=1).stderr

@@ -113,6 +113,8 @@ class App:
         limit         caps the type's runs, and `group_limit` each of its groups' runs
         per_slot      how many runs of an async handler may share one executor
         """
+        if callable(type):
+            raise ConfigError("Name the handler's type of job: @app.handler('report.export').")
         if not isinstance(type, JobType):
             type = JobType(type, payload=payload)
         elif payload is not None:

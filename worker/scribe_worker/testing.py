@@ -192,6 +192,8 @@ class Sandbox:
         Jobs that are backing off or scheduled for later don't count as due. A failure's traceback
         is in the worker's output. With `raise_errors`, the first is also raised here.
         """
+        if not isinstance(app, str):
+            raise InvalidJob("run_until_idle starts a worker, so name the app: 'tasks:app'.")
         queues = list(producer_settings(queue=queue or self.environment.get("WORKER_QUEUE")).queues)
         heartbeat = Path(self.environment["WORKER_HEARTBEAT_FILE"])
         fixed = self.environment | {

@@ -1,5 +1,6 @@
 """`dev --reload`: runs the worker as a child, and starts another when a source file changes."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -49,6 +50,7 @@ def serve(command: list[str], servers: Callable[[], AbstractContextManager[objec
         raise ConfigError("Reloading needs the extra `local`; install scribe-worker with it.")
     import watchfiles
 
+    logging.getLogger("watchfiles").setLevel(logging.WARNING)  # It announces each change.
     stopping = threading.Event()
     worker: _Worker | None = None
 

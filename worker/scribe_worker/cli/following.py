@@ -24,7 +24,9 @@ async def follow(client: Client, settings: Settings, id: JobId, timeout: float |
     try:
         result = await _result_with_progress(client, settings, id, timeout)
     except TimeoutError as error:
-        raise PublicError(f"{error} It has not been cancelled.") from None
+        job = await client.get(*id)
+        failing = f" It last failed with {search.code_of(job)}." if job and job.failure else ""
+        raise PublicError(f"{error} It has not been cancelled.{failing}") from None
     except LookupError:
         job = await client.get(*id)
         if job is not None and job.state is JobState.PARKED:
@@ -52,6 +54,7 @@ class _Watcher:
         self._id = id
         self._bar = bar
         self._told: set[Hold] = set()
+        self._told_of_failure = False
 
     async def run(self) -> None:
         while True:
@@ -71,6 +74,10 @@ class _Watcher:
             elif hold is not None and not hold.is_limit and hold not in self._told:
                 self._told.add(hold)
                 output.say(f"Still waiting. {hold.explanation}", err=True)
+            elif job.state is JobState.RETRYING and not self._told_of_failure:
+                self._told_of_failure = True
+                why = search.code_of(job)
+                output.say(f"Still waiting. It will be retried after {why}.", err=True)
 
     async def _draw(self, job: JobRecord, hold: Hold | None) -> None:
         label = job.state.value

@@ -68,6 +68,8 @@ class _Root(click.Group):
         return sorted([*self.commands, *_ELSEWHERE])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name == "worker":
+            raise click.UsageError("To run a worker, give no command: scribe-worker --app M:A.")
         if cmd_name not in _ELSEWHERE:
             return super().get_command(ctx, cmd_name)
         module = importlib.import_module(f"{__package__}.{_ELSEWHERE[cmd_name]}")

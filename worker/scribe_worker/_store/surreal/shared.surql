@@ -71,7 +71,7 @@ lastError = $write.lastError,
 failure = IF $write.failure { object::extend($write.failure, { at: $now }) }
     ELSE IF $write.lastError { failure },
 gaveUp = $write.dead,
-traces = IF $write.lastError { traces },
+traces = IF $write.lastError OR (pass != NONE AND !$write.finishes) { traces },
 postponed = NONE,
 priority = IF !$write.finishes { priority },
 defaultPriority = IF !$write.finishes { defaultPriority },
