@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from examples.invoices import place_order
 from scribe_worker import connect
 
@@ -10,6 +12,7 @@ async def place_orders(*numbers):
             await place_order(jobs, "account-7", number, cents=100)
 
 
+@pytest.mark.heavy
 def test_every_order_is_invoiced_once_even_if_it_arrives_behind_the_cursor(scribe):
     total = "math::sum(SELECT VALUE cents FROM invoice)"
 
