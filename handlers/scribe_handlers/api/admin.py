@@ -59,9 +59,13 @@ class Admin:
         await self.jobs.wake_many(wakes)
         return types
 
-    async def mark(self, repo: str, *, force: bool = False) -> str:
-        """Give a `file://` repository an incarnation unless it has one, and return that."""
-        return await mark(self.jobs, self._storage(), repo, force)
+    async def mark(self, repo: str, *, force: bool = False, adopt: str | None = None) -> str:
+        """Give a `file://` repository an incarnation unless it has one, and return that.
+
+        It keeps the proposals that were opened while it had none. `force` writes a new marker,
+        which keeps no proposal. `adopt` takes over those of an earlier marker, or of "unmarked".
+        """
+        return await mark(self.jobs, self._storage(), repo, force, adopt)
 
     async def scan(self) -> Operation[Report]:
         """Start a scan for data about repositories that are gone or renamed."""

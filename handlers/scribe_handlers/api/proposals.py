@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar, get_args
 
 import msgspec
 
-from scribe_handlers.proposals import branches
+from scribe_handlers.proposals import branches, stranded
 from scribe_handlers.proposals.model import (
     ACTIONS,
     ACTIVE,
@@ -197,7 +197,7 @@ def _first_revision(repo: str, refs: Refs, new: NewProposal) -> Revision:
     source = branches.spelled(new.source)
     target = branches.spelled(new.target)
     heads = branches.heads_of(refs, source, target)
-    branches.require(repo, source, heads.source)
+    branches.require_source(repo, source, heads.source)
     branches.require(repo, target, heads.target)
     branches.require_two(source, target)
     title = source[:MAX_TITLE] if new.title is None else new.title
@@ -223,14 +223,12 @@ def _with_current_heads(
     proposal: Proposal, revision: Revision, edit: _Edit, refs: Refs
 ) -> Revision:
     if refs.incarnation != proposal.incarnation:
-        raise ProposalError(
-            f"Proposal {proposal.number} belongs to an earlier incarnation of {proposal.repo}; "
-            "open a new one."
-        )
+        advice = stranded.advice(proposal.tracked, refs.incarnation)
+        raise ProposalError(f"Proposal {proposal.number} can't be edited or reopened. {advice}")
     heads = branches.heads_of(refs, revision.source, revision.target)
     # A branch that isn't being changed may be missing, which the comparison will say.
     if edit.source is not None:
-        branches.require(proposal.repo, revision.source, heads.source)
+        branches.require_source(proposal.repo, revision.source, heads.source)
     if edit.target is not None:
         branches.require(proposal.repo, revision.target, heads.target)
     branches.require_two(revision.source, revision.target)

@@ -134,9 +134,9 @@ def _why_not_purged(report: Purge) -> str:
     rest = "nothing more" if report.removed else "nothing"
     if report.outcome == "renamed":
         return f"{repo} was renamed, so {rest} was removed: run {_move(repo, report.renamed_to)}"
-    refusal = f"{repo} is not proved gone, so {rest} was removed"
     if report.outcome == "present":
-        return f"{refusal}: it exists"
+        return f"{repo} still exists, so {rest} was removed. Only a deleted repository is purged"
+    refusal = f"The worker can't tell whether {repo} is deleted, so {rest} was removed"
     return f"{refusal}: {report.reason}. If you know that it is deleted, add --force"
 
 
@@ -176,7 +176,8 @@ def _print_report(report: Report) -> None:
     _print_stores(">ITEMS", report.stores, report.skipped)
     click.echo()
     if report.leftovers:
-        why = "WHY" if report.unverified or report.renamed else ""
+        has_why = any(leftover.reason or leftover.renamed_to for leftover in report.leftovers)
+        why = "WHY" if has_why else ""
         print_table(("REPOSITORY", "STATE", "KEPT", why), map(_leftover_row, report.leftovers))
         click.echo()
     say(f"Leftovers: {report.gone} gone, {report.renamed} renamed, {report.unverified} unverified.")
@@ -200,12 +201,18 @@ def _print_rename(report: Rename) -> None:
         say(f"Moved {report.target} to {report.to}. Items moved: {sum(report.moved.values())}")
     if report.outcome == "renamed" or report.moved:
         _print_stores(">MOVED", report.moved, report.skipped)
+    if "proposals" in report.moved:
+        say("Each proposal took its snapshots and feed_events along. They are not counted above.")
+    if report.outcome == "renamed" and report.moved:
+        say("Any asset_state or proposal_passes held only a job's position: the jobs start over.")
     for old, new in report.renumbered:
         say(f"Proposal {old} is now {new}.")
 
 
 def _print_purge(report: Purge) -> None:
-    if report.outcome == "purged":
+    if report.outcome == "purged" and not report.removed:
+        say(f"Nothing was stored under {report.target}, so nothing was removed. Check the name.")
+    elif report.outcome == "purged":
         say(f"Purged {report.target}. Items removed: {sum(report.removed.values())}")
     if report.outcome == "purged" or report.removed:
         _print_stores(">REMOVED", report.removed, report.skipped)

@@ -8,6 +8,7 @@ import msgspec
 
 from scribe_handlers.api import Admin, FeedEvent, NoSuchProposal
 from scribe_handlers.cli.session import with_admin
+from scribe_handlers.proposals import stranded
 from scribe_handlers.proposals.model import (
     ACTIVE,
     MAX_NUMBER,
@@ -15,8 +16,11 @@ from scribe_handlers.proposals.model import (
     Action,
     Proposal,
     State,
+    Tracked,
 )
-from scribe_worker import Client
+from scribe_handlers.settings import StorageSettings
+from scribe_handlers.wiring import open_storage
+from scribe_worker import Client, PublicError
 from scribe_worker._kit.output import json_option, print_json, print_table, say
 
 _PAGE = 500
@@ -201,12 +205,24 @@ async def _warn(jobs: Client, shown: Sequence[Proposal]) -> None:
     for tracked, number in active.items():
         job = await jobs.get(TRACK, tracked.key)
         if job is None:
-            warning = (
-                f"No job tracks #{number} or others of its incarnation. "
-                "If the repository was replaced, close them; if not, restart a worker."
-            )
+            why = await _why_untracked(tracked)
+            warning = f"No job tracks #{number} or others of its incarnation. {why}"
         elif job.failure:
             warning = f"Tracking is failing: {job.failure.message or job.failure.error_class}"
         else:
             continue
         say(warning, err=True)
+
+
+async def _why_untracked(tracked: Tracked) -> str:
+    try:
+        storage = open_storage(StorageSettings.from_env())
+        try:
+            refs = await storage.read_refs(tracked.repo)
+        finally:
+            await storage.close()
+    except PublicError as error:
+        return f"Its marker may be missing or changed, but can't be read from here: {error}"
+    if refs.incarnation == tracked.incarnation:
+        return "Restart a worker, which creates the job."
+    return stranded.advice(tracked, refs.incarnation)

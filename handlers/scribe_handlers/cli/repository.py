@@ -26,9 +26,12 @@ def pushed(repo: str, quiet: bool, as_json: bool) -> None:
 @click.command()
 @click.argument("repo")
 @click.option("--force", is_flag=True, help="Write a new marker, and stop tracking its proposals.")
-def incarnation(repo: str, force: bool) -> None:
+@click.option(
+    "--adopt", metavar="ID", help="Track the proposals of this earlier marker, or of `unmarked`."
+)
+def incarnation(repo: str, force: bool, adopt: str | None) -> None:
     """Mark a repository, to tell it from any other that has had or will have its name.
 
     Prints the marker. Needs a file:// endpoint, so run it where the repositories are.
     """
-    say(with_admin(lambda admin: admin.mark(repo, force=force)))
+    say(with_admin(lambda admin: admin.mark(repo, force=force, adopt=adopt)))

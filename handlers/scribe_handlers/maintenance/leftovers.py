@@ -169,6 +169,8 @@ class _Scan:
         if presence.state in ("present", "renamed"):
             return presence
         markers = await stored_markers(self._jobs, repo)
+        if not markers and presence.state == "gone":
+            return Presence("gone", "No marker is on record, so it may have been renamed")
         if not markers:
             return presence
         if self._position.markers == "unread":

@@ -95,7 +95,10 @@ async def _why_not_the_same_repository(jobs: Client, asked: Rename) -> str:
     try:
         refs = await storage.read_refs(new)
     except (RepositoryHidden, RepositoryRenamed):
-        return f"The worker can read no repository {new}: rename it on its host first"
+        return (
+            f"The worker can read no repository {new}:"
+            " check that name, or rename it on its host first"
+        )
     if asked.force:
         return ""
     presence = await storage.presence(old)

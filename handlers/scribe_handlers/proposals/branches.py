@@ -29,8 +29,20 @@ def heads_of(refs: Refs, source: str, target: str) -> Heads:
 
 
 def require(repo: str, name: str, head: str | None) -> None:
-    if head is None:
-        raise ProposalError(f"{repo} has no branch {name[:200]!r}; push it, or check its name.")
+    if head is not None:
+        return
+    fix = "push it, or check its name"
+    if name.startswith("refs/heads/"):
+        fix = f"leave out refs/heads/, and write {name.removeprefix('refs/heads/')[:200]!r}"
+    raise ProposalError(f"{repo} has no branch {name[:200]!r}; {fix}.")
+
+
+def require_source(repo: str, name: str, head: str | None) -> None:
+    """A source can be a pull ref too."""
+    in_full = f"refs/{name}"
+    if head is None and is_pull_ref(in_full):
+        raise ProposalError(f"{repo} has no branch {name!r}; write a pull ref as {in_full!r}.")
+    require(repo, name, head)
 
 
 def require_two(source: str, target: str) -> None:

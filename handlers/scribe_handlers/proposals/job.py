@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from loguru import logger
 
+from scribe_handlers.proposals import stranded
 from scribe_handlers.proposals.branches import heads_of, pull_refs
 from scribe_handlers.proposals.compare import Pair, compare, missing_branch
 from scribe_handlers.proposals.model import Backoff, Comparison, Heads, Reference, Tracked
@@ -37,6 +38,13 @@ async def track_repository(job: Job[Tracked], signal: Signal) -> Next[Tracked] |
     refs = await configured_storage().read_refs(tracked.repo, pulls)
     if refs.incarnation != tracked.incarnation:
         logger.info("proposal_incarnation_changed", repo=tracked.repo)
+        if not refs.incarnation:
+            logger.warning(
+                "proposal_marker_missing",
+                repo=tracked.repo,
+                incarnation=tracked.incarnation,
+                advice=stranded.advice(tracked, refs.incarnation),
+            )
         return None
     await _Refresher(job, signal, store, tracked).refresh(batch, refs)
 

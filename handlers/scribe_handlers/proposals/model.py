@@ -49,11 +49,18 @@ class NoSuchProposal(ProposalError):
 
 
 class NumberTaken(ProposalError):
-    def __init__(self, repo: str, number: int) -> None:
-        super().__init__(
-            f"{repo} has a proposal {number} already; change that one, or give another number.",
-            code="proposal_number_taken",
+    def __init__(self, repo: str, number: int, *, is_earlier: bool = False) -> None:
+        message = (
+            f"{repo} has a proposal {number} already; change that one, or give another number."
         )
+        if is_earlier:
+            message = (
+                f"{repo} has a proposal {number} already, from an earlier incarnation. "
+                "If it is the same repository, take that over with `incarnation --adopt`. "
+                "If it was created again, give another number, "
+                "or move the repository out of storage and purge its name first."
+            )
+        super().__init__(message, code="proposal_number_taken")
 
 
 class VersionConflict(ProposalError):

@@ -94,6 +94,11 @@ encoding::json::encode(SELECT VALUE job FROM (
 encoding::json::encode(array::distinct(SELECT VALUE incarnation FROM
     type::record("proposal", [$realm, $repo]..[$realm, $repo, ..]) WHERE incarnation != NONE));
 
+-- name: adopt
+UPDATE encoding::json::decode($numbers).map(|$number| type::record("proposal", [$realm, $repo, $number]))
+    SET incarnation = $incarnation, job = IF job { $job }
+    WHERE incarnation IN encoding::json::decode($earlier) RETURN NONE;
+
 -- name: shared_numbers
 LET $theirs = SELECT VALUE number FROM type::record("proposal", [$realm, $other]..[$realm, $other, ..]);
 encoding::json::encode(SELECT VALUE number FROM

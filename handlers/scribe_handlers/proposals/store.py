@@ -1,6 +1,6 @@
 """Proposals in SurrealDB."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -95,7 +95,9 @@ class ProposalStore:
         except QueryError:
             taken = await self.get(tracked.repo, given)
             if taken:
-                raise NumberTaken(tracked.repo, min(taken)) from None
+                first = taken[min(taken)]
+                is_earlier = first.incarnation != tracked.incarnation
+                raise NumberTaken(tracked.repo, first.number, is_earlier=is_earlier) from None
             raise
 
     async def change(
@@ -177,6 +179,17 @@ class ProposalStore:
     async def incarnations(self, repo: str) -> set[str]:
         """Those of all its proposals, pinned ones too. "" stands for no marker."""
         return msgspec.json.decode(await self._run("incarnations", repo=repo), type=set[str])
+
+    async def adopt(self, tracked: Tracked, earlier: Collection[str]) -> None:
+        """Give it the proposals of these incarnations, a page at a time. It wakes no job."""
+        after = 0
+        while page := await self.page(tracked.repo, after, PAGE):
+            after = page[-1].number
+            numbers = [proposal.number for proposal in page if proposal.incarnation in earlier]
+            if numbers:
+                await self._run(
+                    "adopt", **_scope(tracked), numbers=_json(numbers), earlier=_json(list(earlier))
+                )
 
     async def shared_numbers(self, repo: str, other: str) -> list[int]:
         """The numbers that both repositories use. It reads all of `other`'s proposals."""

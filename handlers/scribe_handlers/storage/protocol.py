@@ -34,7 +34,7 @@ class DirectoryPage(msgspec.Struct, frozen=True):
 class Presence(msgspec.Struct, frozen=True):
     state: Literal["present", "gone", "renamed", "unverified"]
     reason: str = ""
-    """For "unverified", a line that is safe to store and to show."""
+    """What is in doubt, as a line that is safe to store and to show."""
     renamed_to: str = ""
 
 

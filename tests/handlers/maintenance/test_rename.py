@@ -167,7 +167,7 @@ async def test_everything_moves_once_wherever_runs_break_off(
 
 async def test_a_doubtful_rename_is_refused_and_moves_nothing(site, jobs, repo):
     before = await held(site, jobs, OLD)
-    assert "can read no repository" in (await rename(site, force=True)).reason
+    assert "check that name" in (await rename(site, force=True)).reason
     site.repo(NEW)
     assert "still exists" in (await rename(site)).reason
     shutil.rmtree(repo.path)
@@ -190,6 +190,16 @@ async def test_a_number_that_both_names_use_is_changed_only_on_request(site, adm
         (4, "topic", "closed"),
     ]
     assert [event.kind for event in await admin.proposals.events(NEW, 4)] == ["opened", "closed"]
+
+
+@pytest.mark.heavy
+async def test_the_report_accounts_for_the_stores_that_it_does_not_count(site, repo, lab):
+    move_folder(site, repo)
+    lab.start(app=None)
+    shown = lab.run("rename", OLD, NEW, "--wait", program="scribe-admin").stdout
+    assert [
+        store for store in ("snapshots", "feed_events", "asset_state") if store not in shown
+    ] == []
 
 
 @pytest.mark.heavy

@@ -84,6 +84,8 @@ async def test_the_commands_ask_report_and_need_no_extra(site, jobs, lab, tmp_pa
     lab.start(app=None, PYTHONPATH=tmp_path)
     shown = admin("leftovers", "--wait", PYTHONPATH=tmp_path).stdout
     assert "team/my app  gone   2 proposals, 1 thumbnails" in shown
+    assert "WHY" in shown
+    assert "No marker is on record, so it may have been renamed" in shown
     assert "Skipped search_documents: OPENSEARCH_URL is not set" in shown
     assert "scribe-admin purge 'team/my app'" in shown
     assert admin("leftovers", "--last").stdout == shown
@@ -91,7 +93,9 @@ async def test_the_commands_ask_report_and_need_no_extra(site, jobs, lab, tmp_pa
     done = admin("purge", "team/my app", "--wait", input=b"y\n")
     assert "Purged team/my app. Items removed: 3" in done.stdout
     refused = admin("purge", "team/witness", "--yes", "--wait", code=1)
-    assert "nothing was removed: it exists" in refused.stderr
+    assert "team/witness still exists, so nothing was removed" in refused.stderr
+    mistyped = admin("purge", "team/typo", "--yes", "--wait")
+    assert "Nothing was stored under team/typo" in mistyped.stdout
 
 
 def test_waiting_ends_when_the_job_fails(site, lab):

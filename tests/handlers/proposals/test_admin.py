@@ -3,12 +3,22 @@
 import asyncio
 import json
 import shlex
+import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
+from loguru import logger
 
 from scribe_handlers.cli import main
+from scribe_handlers.proposals import store
 from scribe_handlers.proposals.model import TRACK
+from scribe_worker import Unavailable
+from tests.handlers.maintenance.stock import purge
+from tests.support.git import Repo
+from tests.support.worker import ROOT
+
+MARKER = "refs/scribe/incarnation"
 
 
 @pytest.fixture
@@ -77,6 +87,10 @@ async def test_bad_input_gets_one_line_and_changes_nothing(admin, site):
     opened = await site.open()
     for line, reason in {
         "open team/app nope main": "has no branch 'nope'",
+        "open team/app pull/7/head main": "write a pull ref as 'refs/pull/7/head'",
+        "open team/app refs/heads/feature main": "write 'feature'",
+        "edit team/app 1 --source merge-requests/7/head": "as 'refs/merge-requests/7/head'",
+        "edit team/app 1 --target refs/heads/main": "write 'main'",
         "open team/app main main": "name two",
         "open team/gone feature main": "does not exist",
         "open ../app feature main": "not a repository name",
@@ -111,20 +125,116 @@ async def test_names_and_titles_stay_text(admin, site, repo):
         assert not {"\x1b", "\u202e"} & set(shown)
 
 
-async def test_a_marker_is_written_once_and_never_strands_proposals_unasked(admin, site, repo):
-    await site.open()
-    assert "--force" in await admin("incarnation team/app", fails=True)
-    await site.change(1, "close")
-    marker = (await admin("incarnation team/app")).strip()
-    assert repo.git("rev-parse", "refs/scribe/incarnation") == marker
-    assert (await admin("incarnation team/app")).strip() == marker
-    assert "earlier incarnation" in await admin("proposals reopen team/app 1", fails=True)
+def advised(message):
+    return message.rpartition("scribe-admin ")[2].strip()
 
-    await site.open()
+
+def push_mirror(repo, tmp_path):
+    """Push from a copy that has every ref but the marker."""
+    copy = tmp_path / "copy.git"
+    repo.git("clone", "--bare", str(repo.path), str(copy))
+    repo.git("--git-dir", str(copy), "push", "--mirror", str(repo.path))
+
+
+async def test_a_first_marker_keeps_the_proposals_even_if_it_is_interrupted(
+    admin, site, repo, monkeypatch
+):
+    async def fail(*_):
+        raise Unavailable("The database is down")
+
+    monkeypatch.setattr(store, "PAGE", 2)
+    await site.open_many(3)
+    await site.change(2, "close")
+    with monkeypatch.context() as patch:
+        patch.setattr(store.ProposalStore, "adopt", fail)
+        await admin("incarnation team/app", fails=True)
+    marker = repo.git("rev-parse", MARKER)
+    for _ in range(2):
+        assert (await admin("incarnation team/app")).strip() == marker
+    assert [proposal.incarnation for proposal in await site.all()] == [marker] * 3
     assert await site.jobs.get(TRACK, f"team/app/{marker}")
-    assert (await admin("incarnation team/app --force")).strip() != marker
-    await site.jobs.delete_jobs({"incarnation": marker})
-    assert "No job tracks #2" in await admin("proposals list team/app")
+    assert (await site.run()).outcome is None
+    assert (await site.run(f"team/app/{marker}")).counts == {"compared": 2}
+    assert "is open" in await admin("proposals reopen team/app 2")
+
+
+async def test_a_forced_marker_keeps_no_proposal_until_it_is_told_to(admin, site):
+    await site.open()
+    await site.change(1, "close")
+    marker = await admin("incarnation team/app --force")
+    assert await admin("incarnation team/app") == marker
+    assert "name one of" in await admin("incarnation team/app --adopt abc", fails=True)
+    refusal = await admin("proposals reopen team/app 1", fails=True)
+    assert "earlier incarnation" in refusal
+    assert await admin(advised(refusal)) == marker
+    assert "is open" in await admin("proposals reopen team/app 1")
+    assert await admin("incarnation team/app --force") != marker
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+async def test_the_advised_command_mends_a_marker_that_a_mirror_push_deleted(
+    admin, site, repo, tmp_path, pruned
+):
+    old = (await admin("incarnation team/app")).strip()
+    await site.open()
+    push_mirror(repo, tmp_path)
+    if pruned:
+        repo.prune()
+    logged = []
+    sink = logger.add(lambda line: logged.append(line.record), level="WARNING")
+    try:
+        assert (await site.run(f"team/app/{old}")).outcome is None
+    finally:
+        logger.remove(sink)
+    await site.jobs.cancel(TRACK, f"team/app/{old}")
+    [record] = logged
+    messages = [
+        record["extra"]["advice"],
+        await admin("proposals list team/app"),
+        await admin("proposals edit team/app 1 --title new", fails=True),
+    ]
+    for message in messages:
+        assert "marker of team/app is missing" in message
+        assert advised(message) == f"incarnation team/app --adopt {old}"
+    await site.open()
+
+    marker = (await admin(advised(messages[0]))).strip()
+    assert repo.git("rev-parse", MARKER) == marker
+    assert (marker != old) == pruned
+    assert await site.jobs.get(TRACK, f"team/app/{marker}")
+    assert (await site.run(f"team/app/{marker}")).counts == {"compared": 2}
+
+
+async def test_the_documented_setting_protects_the_marker(admin, repo, tmp_path):
+    page = (ROOT / "docs/built-in/proposals.md").read_text()
+    [command] = [line for line in page.splitlines() if line.startswith("git config")]
+    marker = (await admin("incarnation team/app")).strip()
+    repo.git(*command.split()[1:])
+    push_mirror(repo, tmp_path)
+    assert repo.git("rev-parse", MARKER) == marker
+
+
+async def test_a_recreated_repository_can_count_from_1_again(admin, site, repo, tmp_path):
+    async def run(type, key, payload):
+        return await site.runner.run(type, key, payload=payload)
+
+    root = tmp_path / "repositories"
+    Repo.create(root, "team/witness")
+    await admin("incarnation team/app")
+    await site.open()
+    shutil.rmtree(repo.path)
+    again = Repo.create(root, "team/app")
+    for branch in ("main", "feature"):
+        again.commit(branch, {"a": branch})
+    marker = (await admin("incarnation team/app")).strip()
+    assert (await site.get(1)).incarnation != marker
+    command = "proposals open team/app feature main --number 1"
+    assert "out of storage and purge" in await admin(command, fails=True)
+
+    aside = again.path.rename(tmp_path / "aside")
+    assert (await purge(SimpleNamespace(run=run), "team/app")).outcome == "purged"
+    aside.rename(again.path)
+    assert "#1 (feature -> main) is open" in await admin(command)
 
 
 async def test_a_remote_repository_is_never_marked(server, admin):

@@ -22,6 +22,8 @@ from tests.support.worker import BIN, ROOT, eventually, until
 
 PAGE = (ROOT / "docs/built-in/python-api.md").read_text()
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+HOOK_PAGE = (ROOT / "docs/built-in/proposals.md").read_text()
+HOOK_ENV, DEV_HOOK_ENV = re.findall(r"```sh\n(PATH=.*?)```", HOOK_PAGE, re.DOTALL)
 
 
 @pytest.fixture
@@ -137,19 +139,43 @@ async def test_pushed_wakes_just_the_jobs_that_the_repository_has(admin, site, r
     assert woken == {(TRACK.name, f"team/app/{marker}"), ("assets.derive", "team/app")}
 
 
+def install_hook(repo, folder, settings):
+    [script] = re.findall(r"```sh\n(#!.*?)```", HOOK_PAGE, re.DOTALL)
+    (folder / "hook.env").write_text(settings.replace("/opt/scribe/bin", str(BIN)))
+    hook = repo.path / "hooks/post-receive"
+    hook.parent.mkdir()
+    hook.write_text(script.replace("/etc/scribe", str(folder)))
+    hook.chmod(0o755)
+
+
+@pytest.mark.heavy
+def test_the_documented_hook_finds_devs_servers(repo, lab, tmp_path, monkeypatch):
+    def is_compared_as(status):
+        shown = lab.run("proposals", "list", "team/app", program="scribe-admin")
+        return status in shown.stdout
+
+    for name in ("SURREAL_URL", "SURREAL_PASSWORD_FILE", "VALKEY_URL", "VALKEY_PASSWORD_FILE"):
+        monkeypatch.delenv(name)
+    settings = DEV_HOOK_ENV.replace("/where/dev/runs", str(lab.directory))
+    install_hook(repo, tmp_path, f"{settings}WORKER_REALM={os.environ['WORKER_REALM']}")
+    dev = lab.start("dev", app=None, PROPOSAL_CHECK_INTERVAL_SECONDS=3600).ready()
+    lab.run("incarnation", "team/app", program="scribe-admin")
+    lab.run("proposals", "open", "team/app", "feature", "main", program="scribe-admin")
+    until(lambda: is_compared_as("clean"))
+    repo.commit("next", {"a.txt": "clash\n"}, parents=["main"])
+    repo.git("push", str(repo.path), "next:main")
+    until(lambda: is_compared_as("conflict"))
+    assert dev.stop() == 0
+
+
 @pytest.mark.heavy
 async def test_the_documented_hook_hurries_a_marked_repositorys_comparison(
     site, repo, lab, tmp_path
 ):
-    page = (ROOT / "docs/built-in/proposals.md").read_text()
-    [script] = re.findall(r"```sh\n(#!.*?)```", page, re.DOTALL)
-    names = [name for name in os.environ if name.startswith(("SURREAL_", "VALKEY_", "WORKER_"))]
-    settings = [f"{name}={os.environ[name]}" for name in names]
-    (tmp_path / "hook.env").write_text("\n".join([*settings, f"PATH={BIN}:$PATH"]))
-    hook = repo.path / "hooks/post-receive"
-    hook.parent.mkdir()
-    hook.write_text(script.replace("/etc/scribe", str(tmp_path)))
-    hook.chmod(0o755)
+    sample = dict(line.split("=") for line in HOOK_ENV.splitlines())
+    settings = [f"PATH={sample.pop('PATH')}"]
+    settings += [f"{name}={os.environ.get(name, value)}" for name, value in sample.items()]
+    install_hook(repo, tmp_path, "\n".join(settings))
     repo.mark_incarnation()
     await site.open()
     lab.start(app=None, PROPOSAL_CHECK_INTERVAL_SECONDS=3600).wait_for("job_completed")
@@ -167,7 +193,7 @@ async def test_the_pages_first_example_runs(admin, site, repo):
     repo.git("update-ref", "refs/pull/4/head", "feature")
     repo.git("update-ref", "refs/pull/9/head", "clash")
     await example(0)["import_pull_requests"]("team/app", [4, 9])
-    await site.run()
+    await site.run(f"team/app/{repo.git('rev-parse', 'refs/scribe/incarnation')}")
     assert await example(0)["conflicting"](admin, "team/app", [4, 9]) == [9]
 
 
@@ -177,9 +203,21 @@ async def test_the_pages_second_example_follows_a_rename(admin, site, repo, lab)
     await site.open()
     repo.path.rename(repo.path.with_name("new.git"))
     lab.start(app=None)
-    await example(1)["tidy_up"](admin)
+    await example(1)["tidy_up"](admin, set())
     assert (await admin.last_rename("team/app").read()).outcome == "renamed"
     assert [proposal.number for proposal in await admin.proposals.page("team/new")] == [1]
+
+
+@pytest.mark.heavy
+async def test_the_pages_second_example_purges_only_what_it_is_told(admin, site, repo, lab, capsys):
+    await site.open()
+    repo.path.rename(repo.path.with_name("new.git"))
+    lab.start(app=None)
+    await example(1)["tidy_up"](admin, set())
+    assert "may have been renamed" in capsys.readouterr().out
+    assert await site.get(1)
+    await example(1)["tidy_up"](admin, {"team/app"})
+    assert await site.get(1) is None
 
 
 @pytest.mark.heavy
