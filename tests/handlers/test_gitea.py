@@ -102,7 +102,7 @@ def test_a_pull_request_is_tracked_through_a_push_a_rename_and_a_deletion(
     gitea.push(repo, "owner/app", "main")
     assert admin("pushed", "owner/app").stdout == "Woke proposal.repository for owner/app.\n"
     until(lambda: status("owner/app") == "conflict")
-    assert "it exists" in admin("purge", "owner/app", "--force", "-y", "--wait", code=1).stderr
+    assert "still exists" in admin("purge", "owner/app", "--force", "-y", "--wait", code=1).stderr
 
     gitea.api("PATCH", "repos/owner/app", {"name": "new"})
     assert scan() == [("owner/app", "renamed", "owner/new")]
