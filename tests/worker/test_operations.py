@@ -202,7 +202,7 @@ def test_status_top_and_metrics_show_the_same_work(lab, jobs, request):
     request.addfinalizer(top.kill)
     os.close(theirs)
     screen = b""
-    while b":smile:" not in screen:
+    while b":smile:" not in screen or b"SIGSEGV" not in screen:
         screen += os.read(ours, 65536)
     top.send_signal(signal.SIGINT)
     assert top.wait(30) == 0
