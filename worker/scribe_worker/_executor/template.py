@@ -82,7 +82,8 @@ def kill_group(pid: int) -> None:
 
 class _Template:
     def __init__(self, control: socket.socket, serve: Serve) -> None:
-        self._control, self._serve = control, serve
+        self._control = control
+        self._serve = serve
         self._serials: dict[int, int] = {}
         self._woken, self._waker = os.pipe()
 

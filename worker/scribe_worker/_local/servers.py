@@ -44,7 +44,9 @@ class Server:
     def __init__(
         self, command: list[str], port: int, log: Path, environment: dict[str, str] | None = None
     ) -> None:
-        self.command, self.port, self.log = command, port, log
+        self.command = command
+        self.port = port
+        self.log = log
         self.environment = environment or {}
         self.process: subprocess.Popen[bytes] | None = None
 
@@ -90,14 +92,17 @@ class LocalServers:
 
     def __init__(self, directory: Path) -> None:
         require_extra()
-        self.directory = directory = directory.absolute()
+        directory = directory.absolute()
+        self.directory = directory
         # The same ports as last time if they are free, so that running producers reconnect.
-        last = [0, 0]
+        last_database = 0
+        last_valkey = 0
         with suppress(OSError, ValueError):
-            last = [int(port) for port in (directory / "ports").read_text().split()[:2]] + last
-        database_port = valkey_port = free_port(last[0])
+            last_database, last_valkey = map(int, (directory / "ports").read_text().split())
+        database_port = free_port(last_database)
+        valkey_port = free_port(last_valkey)
         while valkey_port == database_port:
-            valkey_port = free_port(last.pop(1) if last[1:] else 0)
+            valkey_port = free_port()
         self.environment = {
             "SURREAL_URL": f"ws://127.0.0.1:{database_port}",
             "SURREAL_USER": "root",

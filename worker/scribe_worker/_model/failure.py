@@ -43,7 +43,8 @@ def describe(error: BaseException) -> Failure:
     ]
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         frames.append((error.filename, error.lineno, "<module>"))
-    code = message = None
+    code = None
+    message = None
     with suppress(Exception):  # An error's attributes and __str__ are arbitrary code.
         code = next(filter(None, map(_code, _chain(error))), None)
         if isinstance(error, PublicError):
