@@ -188,16 +188,11 @@ class Checker:
                 yield f"wake without a whole pass: {key} reached {final}"
 
     def parents(self):
-        told = set()
         for run in sorted(self.by_type["parent"], key=lambda run: run.last_seen):
             if "children" not in run.notes:
                 continue
             count = run.notes["count"]
             seen = run.notes["children"]
-            if not seen and (run.key, count) in told:  # Another run has ended the pass.
-                self.excused["overtaken parents"] += 1
-                continue
-            told.add((run.key, count))
             numbers = range(rules.CHILDREN)
             if seen != [rules.child_ending(run.key, count, number) for number in numbers]:
                 yield f"child's end missed: {run}"

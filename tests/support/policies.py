@@ -83,6 +83,9 @@ async def square(job, signal):
 
 @app.handler("parent")
 async def parent(job, signal):
+    if job.payload.get("gated") and is_open("armed"):
+        record(job, "gated")
+        await gate(job.key)
     children = await job.children()
     record(job, waited=children is not None)
     if children is None:

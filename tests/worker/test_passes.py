@@ -224,3 +224,17 @@ def test_waiting_for_a_failing_job_says_why(lab):
     lab.start(app=APP, WORKER_RETRY_MIN_SECONDS=500).ready()
     wake = ("jobs", "wake", "pages", "k", "--wait", "--timeout", "8")
     assert "last failed with invalid_payload" in lab.run(*wake, code=1).stderr
+
+
+def test_a_run_whose_pass_has_ended_is_not_shown_an_empty_list_of_children(lab, jobs):
+    worker = lab.start(app=APP)
+    jobs.wake("parent", "k", payload={"children": [["gated", "child"]], "gated": True})
+    lab.wait_runs("child")
+    lab.open_gate("armed")
+    lab.open_gate("child")
+    lab.wait_runs("k", mark="gated")
+    range = "type::record('background_job_wait', [$realm]..[$realm, ..])"
+    jobs.transaction(f"DELETE {range}", {"realm": jobs.realm})  # As another run's finish does.
+    lab.open_gate("k")
+    worker.wait_for("job_stopped", reason="overtaken")
+    assert [run["waited"] for run in lab.runs("k")] == [False]

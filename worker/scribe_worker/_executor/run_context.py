@@ -138,7 +138,11 @@ class RunContext:
 
     async def children(self, client: Client) -> list[Child] | None:
         stored = await self.memory.children(client)
-        return None if stored is None else [self._child(each) for each in stored]
+        if stored is None:
+            return None
+        # The links go when the pass ends. A run that came too late must not act on what is left.
+        self._require(self.run.pass_ is None or len(stored) >= self.run.pass_.children)
+        return [self._child(each) for each in stored]
 
     def _job_with(self, payload: object) -> Job[Any]:
         run = self.run

@@ -16,6 +16,7 @@ class Pass(msgspec.Struct):
 
     value: str | None = None  # As JSON.
     wait: str | None = None  # Names its last Wait.
+    children: int = 0  # How many that Wait has.
     until: datetime | None = None  # Set while that Wait has children that haven't ended.
 
 

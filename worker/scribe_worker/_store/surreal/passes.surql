@@ -30,7 +30,7 @@ LET $until = IF $scribe.micros = NONE { @AWAITING }
     ELSE { time::now() + duration::from_micros($scribe.micros) };
 UPDATE $scribe.id SET passStep = $scribe.step + 1, passOwner = $scribe.run, generation = $next,
     pass = object::extend($pass, {
-        wait: $scribe.wait, until: $until,
+        wait: $scribe.wait, children: count($scribe.links), until: $until,
         generation: IF $pass.generation = generation { $next } ELSE { $pass.generation }
     }),
     runAt = IF runAt = @NEVER { runAt } ELSE { $until },
