@@ -123,6 +123,8 @@ def test_what_the_release_stored_opens_whole_and_runs(site, old):
     views = [("jobs", "list"), *shown]
     before = [lines(site, old, *view) for view in views]
     assert len(before[0]) >= 8
+    for [job] in before[1:]:  # This is advice, not data: later versions add that no worker runs.
+        assert job.pop("remedy") is None
 
     command(site, BIN, "migrate")
     for version in (BIN, old):

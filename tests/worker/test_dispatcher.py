@@ -85,6 +85,19 @@ async def test_it_sleeps_only_until_the_next_job_is_due(servers, second):
     assert 50 < capped._next_round - time.monotonic() <= 100
 
 
+async def test_a_slow_first_survey_does_not_hide_a_quiet_type_from_a_busy_replica(
+    servers, second, monkeypatch
+):
+    monkeypatch.setattr(module, "FEW_TYPES", 0)
+    monkeypatch.setattr(module, "BUSY_SURVEY_REST_SECONDS", 0)
+    monkeypatch.setattr(module, "_search_rest", lambda asked_at: 3600)
+    await wake(servers, "a", range(100))
+    capped = dispatcher(servers, 10)
+    await second(capped)
+    await wake(servers, "b", ["quiet"])
+    assert "quiet" in await second(capped)
+
+
 def test_sweeps_skip_the_dead_stretch_but_never_a_live_row():
     scan, floors = Scan("t"), []
     live = [Scanned(50 * SECOND, "old")]

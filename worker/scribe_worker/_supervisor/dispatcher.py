@@ -36,7 +36,8 @@ class Dispatcher:
         self._scans = {type: Scan(type) for type in policies}  # The longest unread first.
         self._full_sweep_at = dict.fromkeys(policies, 0.0)
         self._earliest: dict[str, int] = {}  # Of quiet types, as the last survey found them.
-        self._survey_at = 0.0
+        self._surveyed_at = 0.0
+        self._survey_rest = 0.0
         self._budget = 0
         self._period_ends = 0.0
         self._next_round = 0.0
@@ -72,13 +73,14 @@ class Dispatcher:
             return types
         soon = now + round(PERIOD_SECONDS * SECOND)
         quiet = [type for type in types if not self._scans[type].has_work(soon)]
-        if time.monotonic() >= self._survey_at:
+        rest = self._survey_rest
+        if len(quiet) < len(types):  # Under load a survey's time is mostly spent waiting its turn.
+            rest = min(rest, BUSY_SURVEY_REST_SECONDS)
+        if time.monotonic() >= self._surveyed_at + rest:
             asked_at = time.monotonic()
             self._earliest = await self._jobs.earliest(self._name, quiet)
-            # Under load the time is mostly spent waiting for other queries, and says little.
-            is_busy = len(quiet) < len(types)
-            longest = BUSY_SURVEY_REST_SECONDS if is_busy else LONGEST_SEARCH_REST_SECONDS
-            self._survey_at = time.monotonic() + min(_search_rest(asked_at), longest)
+            self._survey_rest = _search_rest(asked_at)
+            self._surveyed_at = time.monotonic()
         resting = set(quiet)
         for type, at in list(self._earliest.items()):
             if at <= soon:
