@@ -12,7 +12,7 @@ PANELS = [
     ("waiting", " 2000", "jobs_per_s", "200 ms jobs a second, 2,000 at once"),
     ("latency", "", "latency_p50_ms", "Enqueue to start, p50 ms (less is better)"),
     ("waiting", " 200", "pss_mb", "Memory at 200 at once, MB (less is better)"),
-    ("cpu", "", "cpu_total_us", "CPU a job at 100 a second, µs (less is better)"),
+    ("cpu", "", "cpu_total_us", "CPU µs a job at 100/s (less is better)"),
 ]
 LABELS = {
     "scribe-worker-shared": "scribe-worker, shared slots",

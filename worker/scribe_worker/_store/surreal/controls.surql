@@ -39,7 +39,7 @@ WHERE realm = $realm AND queue = $queue AND type >= $after_type ORDER BY type LI
 SELECT queue, type FROM background_job
 WHERE realm = $realm AND queue >= $after_queue ORDER BY queue, type LIMIT 1;
 
--- A count with one bound reads the index alone, at about 2 µs a row. With two, or with a LIMIT, it
+-- A count with one bound reads the index alone, at 2 to 16 µs a row. With two, or with a LIMIT, it
 -- reads every row too.
 
 -- name: count_until
