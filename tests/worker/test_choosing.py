@@ -104,9 +104,9 @@ def test_wake_job_is_heard_of_without_the_dispatcher(lab, jobs, surreal):
         pytest.skip("the local database has no live queries")
     lab.start(app=APP, WORKER_DISPATCH_RATE=1).ready()
     lab.run("status")  # Long enough for the live query to have begun.
-    wake = "FOR $n IN 0..200 { fn::wake_job('plain', <string> $n, { realm: $realm }) }"
-    jobs.transaction(wake, {"realm": jobs.realm})
-    lab.wait_runs(count=200)
+    for number in range(100):  # The dispatcher would take 100 s.
+        jobs.transaction(*jobs.wake_sql("plain", str(number)))
+    lab.wait_runs(count=100)
 
 
 @pytest.mark.heavy
