@@ -45,6 +45,26 @@ async def test_a_claim_tells_how_the_jobs_leases_were_lost(queue, history, losse
     assert await keys_of(queue) == []
 
 
+@pytest.mark.parametrize("word", ["front", "done", "crashed", "renewal"])
+@pytest.mark.parametrize(("alive", "losses"), [([0], 1), ([1], 1), ([0, 0], 1), ([0, 1], 0)])
+async def test_a_replica_that_turns_out_to_be_alive_takes_its_loss_back(queue, word, alive, losses):
+    await enqueue(queue, A)
+    workers = [Worker(queue, "one"), Worker(queue, "two")]
+    for worker in workers:
+        assert await worker.claim() == [A]
+        await pass_time(queue, 60)
+    last = Worker(queue, "three")
+    await last.claim()
+    for number in alive:
+        if word == "renewal":
+            assert await workers[number].renew() == [False]
+        else:
+            assert await workers[number].tell(A, then=Then(word)) == 0
+    await last.finish(then=Then.FRONT)
+    await last.claim()
+    assert last.last.taken == [(A, Place(), losses, False)]
+
+
 LIMIT = Limit(running=2, starts=50, per=100)
 POLICIES = {"t": Policy(priority=1, limit=Limit(running=9, starts=50, per=100), group_limit=LIMIT)}
 ROWS = {
@@ -177,6 +197,17 @@ class TestBesideTheRelease:
         assert await old.claim() == [A]
         await pass_time(queue, 60)
         assert await Worker(queue, "two", t=policy).one_by_one() == [A, B]
+        assert await keys_of(queue) == []
+
+    async def test_a_job_that_it_finishes_leaves_no_place_and_no_loss(self, queue, old):
+        await enqueue(queue, A, group="g")
+        for _ in range(2):
+            await Worker(queue).claim()
+            await pass_time(queue, 60)
+        assert await old.claim() == [A]
+        await old("finish", "t a", "old", "done")
+        assert await keys_of(queue) == ["losses", "placed"]
+        assert await Worker(queue).claim(rescan=True) == []
         assert await keys_of(queue) == []
 
     async def test_a_lease_that_it_recovers_for_a_type_it_lacks_leaves_no_count(self, queue, old):

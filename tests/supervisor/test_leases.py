@@ -2,6 +2,8 @@
 
 from asyncio import sleep
 
+import pytest
+
 from scribe_worker._observe.events import LeaseLost
 from scribe_worker._queue.protocol import QueueUnavailable, Then
 from tests.supervisor.replica import TIMING, moment
@@ -117,11 +119,12 @@ async def test_a_leases_end_is_sent_again_until_the_queue_hears_it(replica):
     assert replica.queue.ends() == [("a", Then.DONE)]
 
 
-async def test_the_end_of_a_lease_that_has_expired_is_not_kept_for_ever(replica):
+@pytest.mark.parametrize(("late", "ends"), [(2, [("a", Then.DONE)]), (602, [])])
+async def test_the_end_of_an_expired_lease_is_still_sent_but_not_for_ever(replica, late, ends):
     await replica.wake("a")
     replica.queue.notifying.error = DOWN
     await replica.end("a")
-    await sleep(TIMING.lease + 2)
+    await sleep(TIMING.lease + late)
     replica.queue.notifying.open()
     await sleep(2)
-    assert replica.queue.ends() == []
+    assert replica.queue.ends() == ends

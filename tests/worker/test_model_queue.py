@@ -38,11 +38,14 @@ class Job:
     token: str | None = None
     expiry: float = 0
     again: bool = False
-    losses: int = 0
+    losses: tuple = ()  # Their tokens.
 
     @property
     def place(self):
         return Place(self.priority or None, self.group)
+
+    def hear_of(self, token):
+        self.losses = tuple(each for each in self.losses if each != token)
 
 
 class Queue(RuleBasedStateMachine):
@@ -103,14 +106,15 @@ class Queue(RuleBasedStateMachine):
         assert set(claimed.recovered) == expired
         for id, job in self.jobs.items():
             if id in expired:
-                self.jobs[id] = Job(job.priority, job.group, (-2, 0), losses=job.losses + 1)
+                losses = (*job.losses, job.token)
+                self.jobs[id] = Job(job.priority, job.group, (-2, 0), losses=losses)
             elif job.timer is not None and job.timer < self.now:
                 job.order = (job.timer, 0)
                 job.timer = None
         for taken in claimed.taken:
             job = self.jobs[taken.id]
             assert taken.id in self.whose_turn()
-            assert (taken.place, taken.losses) == (job.place, job.losses)
+            assert (taken.place, taken.losses) == (job.place, len(job.losses))
             job.order = None
             job.token = token
             job.expiry = self.now + LEASE
@@ -126,6 +130,7 @@ class Queue(RuleBasedStateMachine):
         if job and not job.token and (job.timer is not None or job.group != place.group):
             return
         job = self.jobs.setdefault(id, Job(0, place.group))
+        job.hear_of(token)
         kept = job.token in (None, token)
         assert self.run(self.queue.renew([lease], LEASE)) == [kept]
         if kept:
@@ -150,6 +155,8 @@ class Queue(RuleBasedStateMachine):
         job = self.jobs.get(id)
         owned = job is not None and job.token == token
         assert self.run(self.queue.notify([notice])) == owned
+        if job:
+            job.hear_of(token)
         if not owned:
             return
         if then is Then.DONE:

@@ -154,7 +154,7 @@ class Queue(Protocol):
     async def claim(self, terms: Terms, token: str, room: Room, *, rescan: bool = False) -> Claimed:
         """Recover expired leases and fire timers, then lease the jobs whose turn it is.
 
-        `rescan` also looks for jobs that version 0.1 queued, at a small cost for each type.
+        `rescan` also looks for what version 0.1 queued or left, at a small cost for each type.
         """
 
     async def renew(
@@ -163,7 +163,10 @@ class Queue(Protocol):
         """Extend or retake each lease, unless another token owns it."""
 
     async def notify(self, notices: Sequence[Notice]) -> int:
-        """Act on the leases that these tokens own, in order, and count those that ended."""
+        """Act on the leases that these tokens own, in order, and count those that ended.
+
+        A notice or a renewal that comes after its lease's expiry takes that loss back.
+        """
 
     async def reserve_starts(
         self, terms: Terms, type: str, runs: Sequence[tuple[JobId, str, str]]

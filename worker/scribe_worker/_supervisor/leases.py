@@ -12,7 +12,7 @@ from scribe_worker._observe import events
 from scribe_worker._observe.events import Emit
 from scribe_worker._queue.protocol import BATCH, Claimed, Notice, Queue, Room, Taken, Terms, Then
 from scribe_worker._supervisor.outages import SERVER_ERRORS, Outages
-from scribe_worker._supervisor.timing import LeaseTiming
+from scribe_worker._supervisor.timing import LATE_NOTICE_SECONDS, LeaseTiming
 from scribe_worker.records import JobId
 
 
@@ -178,8 +178,8 @@ class LeaseKeeper:
             except SERVER_ERRORS as error:
                 self._outages.valkey(error)
                 await asyncio.sleep(min(1, self._timing.renew))
-                expired = time.monotonic() - self._timing.lease
-                self._notices = [each for each in self._notices if each[1] > expired]
+                too_old = time.monotonic() - self._timing.lease - LATE_NOTICE_SECONDS
+                self._notices = [each for each in self._notices if each[1] > too_old]
             else:
                 del self._notices[: len(batch)]
             if not self._notices:

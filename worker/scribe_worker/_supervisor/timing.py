@@ -13,6 +13,7 @@ RETRY_SECONDS = 0.5  # Between tries at a server that is down.
 FLUSH_SECONDS = 2.0  # For a drain's last outcomes and releases, past its deadline if need be.
 LONGEST_RENEWAL_SECONDS = 5.0
 LONGEST_START_SECONDS = 10.0
+LATE_NOTICE_SECONDS = 600.0  # Word of an expired lease still shows that its job killed nothing.
 
 
 class LeaseTiming:

@@ -2,6 +2,7 @@
 -- `policies` has a line for each type: see `policy_of`.
 local BATCH = 1000
 local MOST_STEPS = 3000 -- Then the caller asks again, so that no script holds the server for long.
+local STRAYS_SAMPLED = 10
 
 local expiry = now + args.lease
 local recovered = {}
@@ -18,13 +19,15 @@ local function due_in(key)
   return call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, BATCH, 'WITHSCORES')
 end
 
--- `losses` has a count, or else `alone` and `crashed` as notify.lua left them, or `guilty`.
+-- `losses` has a space and a token for each expired lease whose replica has not been heard of
+-- since. Or else it has `alone` and `crashed` as notify.lua left them, or `guilty`.
 local function recover_leases()
   local expired = due_in(leases)
   for i = 1, #expired, 2 do
     local id = expired[i]
     local type = split(id)
     local place = place_of(id)
+    local token = call('HGET', owners, id) or '?'
     unlease(id, type, place)
     join(id, type, place, 0)
     recovered[#recovered + 1] = id
@@ -34,7 +37,7 @@ local function recover_leases()
     elseif before == 'alone' or before == 'guilty' then
       call('HSET', losses, id, 'guilty')
     else
-      call('HINCRBY', losses, id, 1)
+      call('HSET', losses, id, (before or '') .. ' ' .. token)
     end
   end
 end
@@ -54,7 +57,25 @@ local function fire_timers()
   return #due == 2 * BATCH
 end
 
+local function is_queued(id)
+  local type = split(id)
+  return call('ZSCORE', leases, id)
+    or call('ZSCORE', timers, id)
+    or call('ZSCORE', line_of(type, place_of(id)), id)
+    or call('ZSCORE', line_of(type, ANYWHERE), id)
+end
+
+-- Version 0.1 finishes jobs without removing their fields, and a line may vanish.
+local function forget_some_strays()
+  for _, key in ipairs({ placed, losses }) do
+    for _, id in ipairs(call('HRANDFIELD', key, STRAYS_SAMPLED)) do
+      if not is_queued(id) then call('HDEL', key, id) end
+    end
+  end
+end
+
 local function rescan()
+  forget_some_strays()
   local any_defaults = call('EXISTS', defaults) == 1
   for type, priority in string.gmatch(args.policies, '\n([^ ]+) ([^ ]+)') do
     if call('EXISTS', line_of(type, ANYWHERE)) == 1 then open_line(type, ANYWHERE) end

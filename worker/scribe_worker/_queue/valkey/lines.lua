@@ -136,3 +136,14 @@ local function unlease(id, type, place)
   release(type .. ' ' .. group)
   return call('SREM', again, id) == 1
 end
+
+-- Word of a token shows that its replica lived, so its lease's expiry is not held against the job.
+local function take_back_loss(id, token)
+  local before = call('HGET', losses, id)
+  if not before or string.sub(before, 1, 1) ~= ' ' then return end
+  local others = ''
+  for each in string.gmatch(before, '[^ ]+') do
+    if each ~= token then others = others .. ' ' .. each end
+  end
+  if others == '' then call('HDEL', losses, id) else call('HSET', losses, id, others) end
+end

@@ -19,7 +19,7 @@ local function finish(id, verb, place, delay, order)
     if verb ~= 'front' then
       call('HDEL', losses, id)
     elseif call('HGET', losses, id) == 'alone' then
-      call('HSET', losses, id, 2)
+      call('HSET', losses, id, ' ? ?') -- It is still a suspect.
     end
   end
   if verb == 'done' and not hinted then
@@ -59,6 +59,7 @@ for order, notice in ipairs(args) do
   end
 
   local owner = call('HGET', owners, id)
+  if any_losses and owner ~= token then take_back_loss(id, token) end
   -- A lease whose owner has vanished could be retaken by a renewal, so it can be ended too.
   if owner == token or (not owner and call('ZSCORE', leases, id)) then
     if verb == 'alone' or verb == 'crashed' then

@@ -9,7 +9,7 @@
 --   again                    set         IDs that were hinted while leased
 --   timers                   sorted set  ID -> when it is due
 --   placed                   hash        ID -> its place, unless that is `d `
---   losses                   hash        ID -> how often its lease expired, or a word (claim.lua)
+--   losses                   hash        ID -> the tokens whose leases expired, or a word (claim.lua)
 --   ready:<type>             sorted set  the line of the place `d `: ID -> when it joined
 --   line:<type> <place>      sorted set  any other line
 --   lines                    hash        <type> <group> -> the priorities at which it has a line

@@ -228,10 +228,8 @@ def _taken(id: str, place_text: str, losses: str) -> Taken:
     if place_text != "d ":
         priority, _, group = place_text.partition(" ")
         place = Place(None if priority == "d" else int(priority), group)
-    if not losses:
-        return Taken(_id(id), place)
     # A word other than `guilty` is left over from a lease that Valkey or version 0.1 forgot.
-    return Taken(_id(id), place, int(losses) if losses.isdigit() else 1, losses == "guilty")
+    return Taken(_id(id), place, len(losses.split()), losses == "guilty")
 
 
 def _numbers(limit: Limit | None) -> tuple[int, int, int]:

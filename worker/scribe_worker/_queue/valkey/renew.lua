@@ -5,6 +5,7 @@ local kept = {}
 for i, lease in ipairs(args.leases) do
   local id, token, place = unpack(lease)
   local owner = call('HGET', owners, id)
+  if owner ~= token then take_back_loss(id, token) end
   kept[i] = (not owner or owner == token) and 1 or 0
   if kept[i] == 1 then
     local type = split(id)
