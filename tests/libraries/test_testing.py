@@ -2,11 +2,12 @@
 
 import asyncio
 import contextvars
+import gc
 import os
 
 import pytest
 
-from scribe_worker import App, Child, Done, Next, Wait, Wake
+from scribe_worker import App, Child, Client, Done, Next, PublicError, Wait, Wake
 from scribe_worker.testing import run_handler, run_handler_async
 
 tenant = contextvars.ContextVar("tenant")
@@ -41,6 +42,43 @@ def blocking(job, signal):
 async def produces(job, signal):
     await job.client.wake("other", job.realm)
     raise KeyError("mine")
+
+
+@app.handler("forgets")
+def forgets(job, signal):
+    if job.key == "save":
+        job.save(1)
+    else:
+        job.client.wake("other", "k")
+
+
+@app.handler("forgets_async", per_slot=4)
+async def forgets_async(job, signal):
+    forgets(job, signal)
+    return Wait([Wake("other", "k")])
+
+
+@app.handler("remembers")
+async def remembers(job, signal):
+    assert isinstance(job.client, Client)
+    unwanted = asyncio.create_task(job.client.wake("other", "k"))
+    unwanted.cancel()
+    await asyncio.wait([unwanted, asyncio.create_task(job.save(1))])
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize("type", ["forgets", "forgets_async"])
+@pytest.mark.parametrize("call", ["save", "client.wake"])
+def test_a_run_fails_if_it_forgot_an_await(type, call):
+    with pytest.raises(PublicError, match=rf"without awaiting job\.{call}\(\)") as caught:
+        run_handler(app, type, call)
+    assert caught.value.code == "not_awaited"
+    del caught
+    gc.collect()  # Python's own warning must come during this test.
+
+
+def test_a_call_may_be_made_in_a_task_or_cancelled():
+    assert run_handler(app, "remembers").saved == 1
 
 
 @pytest.mark.parametrize(

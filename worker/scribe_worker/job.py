@@ -3,7 +3,7 @@
 import asyncio
 import builtins
 import threading
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Coroutine, Generator, Iterable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
@@ -64,7 +64,7 @@ class Job(msgspec.Struct, Generic[P], frozen=True, kw_only=True, dict=True):
     @property
     def client(self) -> "Client":
         """The executor's own client. Leave it open."""
-        return self._run.process.client
+        return self._run.client
 
     @property
     def resources(self) -> Mapping[str, Any]:
@@ -92,22 +92,24 @@ class Job(msgspec.Struct, Generic[P], frozen=True, kw_only=True, dict=True):
         """What this pass last saved, or None."""
         return self._run.load(type)
 
-    async def save(
+    def save(
         self,
         value: object,
         sql: str = "",
         variables: Mapping[str, Any] | None = None,
         wakes: Iterable[Wake] = (),
-    ) -> None:
+    ) -> Coroutine[Any, Any, None]:
         """Commit a value, your statements and the wakes together, once in a pass.
 
         If another run has saved first, this one ends here, and no attempt is counted.
         """
-        await self._run.save(self.client, value, sql, variables, wakes)
+        run = self._run
+        arguments = (run.process.client, value, sql, variables, wakes)
+        return run.unawaited.watch("job.save", run.save, *arguments)
 
     async def children(self) -> list[Child] | None:
         """How the wakes of this pass's last `Wait` have ended, or None before its first."""
-        return await self._run.children(self.client)
+        return await self._run.children(self._run.process.client)
 
     @property
     def _run(self) -> "RunContext":

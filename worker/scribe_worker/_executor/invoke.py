@@ -46,9 +46,10 @@ async def call(context: RunContext, signal: Signal, on_loop: OnLoop) -> Called:
             called = await _through_middleware(context, job, signal, on_loop)
         else:
             called = await _call_handler(context, job, signal, on_loop)
+        context.unawaited.check()
         # What a stopped run returns is discarded, so it must wake nothing.
         if isinstance(called.returned, Wait) and not signal.is_set():
-            await on_loop(context.wait(job.client, called.returned))
+            await on_loop(context.wait(context.process.client, called.returned))
     return called
 
 

@@ -10,6 +10,7 @@ import msgspec
 from scribe_worker._executor.frames import Run
 from scribe_worker._executor.memory import Memory, StoredMemory
 from scribe_worker._executor.process import Process
+from scribe_worker._executor.unawaited import Unawaited, WatchedClient
 from scribe_worker._model import validation
 from scribe_worker._model.codec import Codec, Misfit
 from scribe_worker._model.wakes import CheckedWake, check
@@ -47,6 +48,7 @@ class RunContext:
         self.job: Job[Any] | None = None
         self.may_have_saved = False
         self.overtaken = False
+        self.unawaited = Unawaited()
         self._saved = run.pass_.value if run.pass_ else None
         self._saving = False
         self._on_progress = on_progress
@@ -56,6 +58,10 @@ class RunContext:
     @cached_property
     def memory(self) -> Memory:
         return StoredMemory(self.run)
+
+    @cached_property
+    def client(self) -> Client:
+        return cast(Client, WatchedClient(self.process.client, self.unawaited))
 
     @cached_property
     def blocking(self) -> "BlockingJob":
