@@ -1,12 +1,13 @@
 """The store and the queues, for one event loop. Only this module names an adapter."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from scribe_worker._model.hints import Hint, Place
 from scribe_worker._model.wakes import CheckedWake
+from scribe_worker._observe.wake_spans import traced
 from scribe_worker._queue.hints import Hints
 from scribe_worker._queue.protocol import Endings, Queue
 from scribe_worker._queue.valkey.connection import Valkey
@@ -18,6 +19,8 @@ from scribe_worker._store.surreal.wakes import as_call
 from scribe_worker.settings import Settings
 
 __all__ = ["Backend", "Moment", "as_call"]
+
+T = TypeVar("T")
 
 
 class Moment(NamedTuple):
@@ -51,11 +54,21 @@ class Backend:
             self._installed = True
         return self
 
-    async def moment_for(self, wakes: Sequence[CheckedWake]) -> Moment:
-        """Reading the store's clock is a round trip, which only timed wakes need."""
-        timed = any(wake.needs_clock for wake in wakes)
-        now = await self.store.jobs.now() if timed else None
-        return Moment(now, time.monotonic())
+    async def commit(
+        self, wakes: Sequence[CheckedWake], write: Callable[[datetime | None], Awaitable[T]]
+    ) -> T:
+        """Have `write` store the wakes, and then hint them, unless it returns False.
+
+        It is given the store's time only if a wake needs it, since that costs a round trip.
+        """
+        with traced(wakes):
+            timed = any(wake.needs_clock for wake in wakes)
+            now = await self.store.jobs.now() if timed else None
+            moment = Moment(now, time.monotonic())
+            written = await write(now)
+        if written is not False:
+            self.hint(wakes, moment)
+        return written
 
     def hint(self, wakes: Iterable[CheckedWake], moment: Moment) -> None:
         """Tell the queues of wakes that have been committed."""

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast
 
 import msgspec
@@ -13,7 +14,6 @@ from scribe_worker._awaiting import Awaiting
 from scribe_worker._model import failure, validation
 from scribe_worker._model.codec import Misfit
 from scribe_worker._model.wakes import CheckedWake, batches, check
-from scribe_worker._observe.wake_spans import traced
 from scribe_worker._store.protocol import Action, Ending, Statements, Where
 from scribe_worker.errors import InvalidJob, JobDead
 from scribe_worker.job import Wake
@@ -83,10 +83,7 @@ class Client:
         """Check all the wakes, then commit them up to a thousand at a time."""
         for batch in batches(self._check(wakes)):
             backend = await self._ready()
-            with traced(batch):
-                moment = await backend.moment_for(batch)
-                await backend.store.jobs.wake(batch, moment.now)
-            backend.hint(batch, moment)
+            await backend.commit(batch, partial(backend.store.jobs.wake, batch))
 
     async def ensure(
         self,
@@ -109,10 +106,7 @@ class Client:
     async def ensure_many(self, wakes: Iterable[Wake]) -> None:
         for batch in batches(self._check(wakes)):
             backend = await self._ready()
-            with traced(batch):
-                moment = await backend.moment_for(batch)
-                await backend.store.jobs.ensure(batch, moment.now)
-            backend.hint(batch, moment)
+            await backend.commit(batch, partial(backend.store.jobs.ensure, batch))
 
     async def transaction(
         self, sql: str, variables: Mapping[str, Any] | None = None, *, wakes: Iterable[Wake] = ()
@@ -124,12 +118,8 @@ class Client:
         """
         checked = self._check(wakes)
         backend = await self._ready()
-        with traced(checked):
-            moment = await backend.moment_for(checked)
-            statements = Statements(sql, variables or {})
-            results = await backend.store.sql.transact(statements, checked, moment.now)
-        backend.hint(checked, moment)
-        return results
+        transact = partial(backend.store.sql.transact, Statements(sql, variables or {}), checked)
+        return await backend.commit(checked, transact)
 
     def wake_sql(
         self,

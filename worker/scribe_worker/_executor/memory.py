@@ -1,6 +1,7 @@
 """Where a run keeps what its pass remembers."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Protocol
 
 import msgspec
@@ -8,7 +9,6 @@ import msgspec
 from scribe_worker._executor.frames import Run
 from scribe_worker._model.rows import Row
 from scribe_worker._model.wakes import CheckedWake
-from scribe_worker._observe.wake_spans import traced
 from scribe_worker._store.protocol import PassWrite, Statements, StoredChild
 from scribe_worker.client import Client
 from scribe_worker.records import JobId
@@ -45,26 +45,20 @@ class StoredMemory:
         wakes: Sequence[CheckedWake],
     ) -> bool:
         backend = await client._ready()
-        with traced(wakes):
-            moment = await backend.moment_for(wakes)
-            write = PassWrite(self._row(), self._step, self._run.name, wakes, moment.now)
-            won = await backend.store.passes.save(write, value, statements)
+        save = backend.store.passes.save
+        won = await backend.commit(
+            wakes, lambda now: save(self._write(wakes, now), value, statements)
+        )
         if won:
             self._step += 1
-            backend.hint(wakes, moment)
         return won
 
     async def wait(
         self, client: Client, wakes: Sequence[CheckedWake], timeout: float | None
     ) -> bool:
         backend = await client._ready()
-        with traced(wakes):
-            moment = await backend.moment_for(wakes)
-            write = PassWrite(self._row(), self._step, self._run.name, wakes, moment.now)
-            won = await backend.store.passes.wait(write, timeout)
-        if won:
-            backend.hint(wakes, moment)
-        return won
+        wait = backend.store.passes.wait
+        return await backend.commit(wakes, lambda now: wait(self._write(wakes, now), timeout))
 
     async def children(self, client: Client) -> list[StoredChild] | None:
         run = self._run
@@ -72,6 +66,9 @@ class StoredMemory:
             return None
         backend = await client._ready()
         return await backend.store.passes.children(JobId(run.type, run.key), wait=run.pass_.wait)
+
+    def _write(self, wakes: Sequence[CheckedWake], now: datetime | None) -> PassWrite:
+        return PassWrite(self._row(), self._step, self._run.name, wakes, now)
 
     def _row(self) -> Row:
         run = self._run

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from scribe_worker._model.clock import seconds_as_micros
 from scribe_worker._model.hints import ANYWHERE, Hint, Place
 from scribe_worker._model.registry import Policy
 from scribe_worker._queue.protocol import (
@@ -80,10 +81,7 @@ class ValkeyQueue:
     async def enqueue(self, hints: Sequence[Hint], *, exact: bool = False) -> int:
         added = 0
         for start in range(0, len(hints), BATCH):
-            batch = [
-                (" ".join(id), _place_text(place), -1 if delay == NOT_DUE else _micros(delay))
-                for id, place, delay in hints[start : start + BATCH]
-            ]
+            batch = [_hint(hint) for hint in hints[start : start + BATCH]]
             added += await self._run(_ENQUEUE, {"exact": exact, "hints": batch})
         return added
 
@@ -94,8 +92,8 @@ class ValkeyQueue:
         arguments = {
             "policies": self._policy_lines,
             "token": token,
-            "lease": _micros(terms.lease_seconds),
-            "start": _micros(terms.start_seconds),
+            "lease": seconds_as_micros(terms.lease_seconds),
+            "start": seconds_as_micros(terms.start_seconds),
             "rescan": rescan,
             **room._asdict(),
         }
@@ -115,7 +113,9 @@ class ValkeyQueue:
         deadline: float = DEADLINE_SECONDS,
     ) -> list[bool]:
         batch = [(" ".join(id), token, _place_text(place)) for id, token, place in leases]
-        kept = await self._run(_RENEW, {"lease": _micros(seconds), "leases": batch}, deadline)
+        kept = await self._run(
+            _RENEW, {"lease": seconds_as_micros(seconds), "leases": batch}, deadline
+        )
         return [bool(each) for each in kept]
 
     async def notify(self, notices: Sequence[Notice]) -> int:
@@ -129,7 +129,7 @@ class ValkeyQueue:
         _, group_starts, group_per = _numbers(policy.group_limit)
         arguments = {
             "runs": [(" ".join(id), ticket, group) for id, ticket, group in runs],
-            "start": _micros(terms.start_seconds),
+            "start": seconds_as_micros(terms.start_seconds),
             "starts": starts,
             "per": per,
             "group_starts": group_starts,
@@ -165,7 +165,7 @@ class ValkeyQueue:
 
     async def tally(self, tallies: Mapping[str, Tally]) -> None:
         rows = [
-            (type, tally.runs, tally.failures, _micros(tally.seconds))
+            (type, tally.runs, tally.failures, seconds_as_micros(tally.seconds))
             for type, tally in tallies.items()
         ]
         await self._run(_TALLY, [ACTIVITY_MINUTES, rows])
@@ -210,10 +210,6 @@ class ValkeyEndings:
             yield None if message is None else msgspec.msgpack.decode(message, type=list[JobId])
 
 
-def _micros(seconds: float) -> int:
-    return max(0, round(seconds * 1e6))
-
-
 def _id(text: str) -> JobId:
     type, _, key = text.partition(" ")
     return JobId(type, key)
@@ -221,6 +217,11 @@ def _id(text: str) -> JobId:
 
 def _place_text(place: Place) -> str:
     return f"{'d' if place.priority is None else place.priority} {place.group}"
+
+
+def _hint(hint: Hint) -> tuple[str, str, int]:
+    delay = -1 if hint.delay == NOT_DUE else seconds_as_micros(hint.delay)
+    return " ".join(hint.id), _place_text(hint.place), delay
 
 
 def _taken(id: str, place_text: str, losses: str) -> Taken:
@@ -237,7 +238,7 @@ def _numbers(limit: Limit | None) -> tuple[int, int, int]:
     if limit is None:
         return 0, 0, 0
     per = 0 if limit.per is None else limit.per + START_MARGIN * min(limit.per, 5)
-    return limit.running or 0, limit.starts or 0, _micros(per)
+    return limit.running or 0, limit.starts or 0, seconds_as_micros(per)
 
 
 def _policy_line(entry: tuple[str, Policy]) -> str:
@@ -251,7 +252,7 @@ def _notice(notice: Notice) -> tuple[object, ...]:
     policy = notice.limited
     if policy is None and notice.then is Then.DONE:
         return head
-    whole = (*head, _place_text(notice.place), _micros(notice.delay))
+    whole = (*head, _place_text(notice.place), seconds_as_micros(notice.delay))
     if policy is None:
         return whole
     _, _, per = _numbers(policy.limit)

@@ -8,6 +8,7 @@ from typing import Any
 import cbor2
 import msgspec
 
+from scribe_worker._model.clock import seconds_as_micros
 from scribe_worker._model.hints import Hint, Place
 from scribe_worker._model.rows import Link, Row
 from scribe_worker._store.protocol import OnDue, PassWrite, Statements, StoredChild
@@ -56,7 +57,7 @@ class SurrealPasses:
         ]
         if not links:
             timeout = 0  # Nothing else would end it.
-        micros = None if timeout is None else queries.micros(timeout)
+        micros = None if timeout is None else seconds_as_micros(timeout)
         variables = self._fence(write, wait=name, links=links, micros=micros)
         variables |= wakes.variables(write.wakes, self._realm.name, write.now, ids)
         sql = _SQL["wait"] + wakes.statement(write.wakes, with_parents=True)

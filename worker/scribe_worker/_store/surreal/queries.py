@@ -52,10 +52,6 @@ def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def micros(seconds: float) -> int:
-    return round(seconds * 1e6)
-
-
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     for start in range(0, len(items), size):
         yield items[start : start + size]

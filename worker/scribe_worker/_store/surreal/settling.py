@@ -8,6 +8,7 @@ from typing import Any
 import cbor2
 import msgspec
 
+from scribe_worker._model.clock import seconds_as_micros
 from scribe_worker._model.rows import Link, Write
 from scribe_worker._store.protocol import Fate
 from scribe_worker._store.surreal import queries
@@ -84,7 +85,7 @@ def _outcome(realm: Realm, write: Write) -> dict[str, Any]:
     fields = {
         "id": realm.job(write.row.id),
         "generation": write.row.generation,
-        "micros": queries.micros(write.delay),
+        "micros": seconds_as_micros(write.delay),
         "at": write.at and write.at.astimezone(UTC).isoformat(),
         "payload": write.payload and msgspec.json.decode(write.payload),
         "attempts": write.attempts,
@@ -109,7 +110,7 @@ def _whole(realm: Realm, write: Write) -> dict[str, Any]:
     }
     if write.keep_result:
         fields["keep"] = {
-            "micros": queries.micros(write.keep_result),
+            "micros": seconds_as_micros(write.keep_result),
             "seconds": round(write.seconds, 3),
             "digests": digests(msgspec.json.decode(write.row.payload)),
         }

@@ -9,6 +9,7 @@ from typing import Any
 import cbor2
 import msgspec
 
+from scribe_worker._model.clock import seconds_as_micros
 from scribe_worker._model.rows import Link
 from scribe_worker._model.wakes import CheckedWake
 from scribe_worker._store.surreal import queries
@@ -92,7 +93,7 @@ def _postponed(wake: CheckedWake, generation: str, now: datetime) -> dict[str, A
     if wake.max_delay is None:
         return postponed
     bound = now + timedelta(seconds=wake.max_delay)
-    return postponed | {"most": queries.micros(wake.max_delay), "bound": bound}
+    return postponed | {"most": seconds_as_micros(wake.max_delay), "bound": bound}
 
 
 def _plain_time(at: datetime) -> datetime:
