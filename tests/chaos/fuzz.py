@@ -1,5 +1,7 @@
 """Fuzzes one of the project's own parsers with atheris. docs/evidence.md gives the command."""
 
+import asyncio
+import os
 import sys
 import tempfile
 from contextlib import suppress
@@ -8,9 +10,13 @@ from pathlib import Path
 import atheris
 import msgspec
 
+from tests.support.git import Repo
+
 with atheris.instrument_imports(include=["scribe_worker", "scribe_handlers", "urllib.parse"]):
-    from scribe_handlers.storage import ls_refs
-    from scribe_worker import ConfigError, Failure, InvalidJob, settings
+    from scribe_handlers.assets.changes import difference
+    from scribe_handlers.proposals.compare import Pair, compare
+    from scribe_handlers.storage import LocalRepository, ls_refs
+    from scribe_worker import ConfigError, Failure, InvalidJob, Signal, settings
     from scribe_worker._executor import frames
     from scribe_worker._model import outcomes
     from scribe_worker._queue.valkey.connection import Valkey
@@ -55,6 +61,25 @@ def fuzz_git(data):
             assert not oid.strip("0123456789abcdef"), oid
 
 
+def fuzz_file_names(data):
+    """The local git's replies hold what users name their files. Two branches change each one."""
+    names = sorted(set(data.replace(b"/", b"\0").split(b"\0")) - {b"", b".", b".."})[:20]
+    if not names:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        repo = Repo.create(Path(folder), "fuzzed")
+        paths = [os.fsdecode(name) for name in names]
+        base = repo.commit("main", dict.fromkeys(paths, "base"), parents=[])
+        source = repo.commit("source", dict.fromkeys(paths, "source"), parents=[base])
+        target = repo.commit("main", dict.fromkeys(paths, "target"), parents=[base])
+        local = LocalRepository(Path(folder, "local"), repo.path / "objects", base)
+        changes = asyncio.run(difference(local, base, source))
+        [found] = asyncio.run(compare(local, [Pair(source, target)], Signal())).values()
+    assert [change.raw_path for _, change in changes.after(0)] == names
+    assert len(changes) == found.changed_files == len(names)
+    assert set(found.conflicts) == {name.decode(errors="backslashreplace") for name in names}
+
+
 def fuzz_settings(data):
     """The first byte chooses the setting."""
     name = NAMES[int.from_bytes(data[:1]) % len(NAMES)]
@@ -80,6 +105,7 @@ TARGETS = {
         fuzz_git,
         [OID + b" HEAD symref-target:refs/heads/main\n" + OID + b" refs/heads/main"],
     ),
+    "file-names": (fuzz_file_names, [b'a.png/b c\n/:d\r/"\xff"/\xe2\x80\xa8']),
     "settings": (
         fuzz_settings,
         [
