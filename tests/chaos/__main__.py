@@ -198,6 +198,7 @@ def parse_options():
     ):
         help += f": {', '.join(names)}"
         add(flag, nargs="+", choices=names, default=default, metavar="NAME", help=help)
+    add("--keep", action="store_true", help="keep the records and logs of a run that passes")
     add("--surreal", metavar="BINARY", help="use this SurrealDB server")
     return parser.parse_args()
 
@@ -218,7 +219,10 @@ def main():
     if violations:
         (directory / "violations.txt").write_text("\n".join(violations))
         sys.exit(f"The records and logs are in {directory}")
-    shutil.rmtree(directory)
+    if options.keep:
+        print(f"The records and logs are in {directory}", file=sys.stderr)
+    else:
+        shutil.rmtree(directory)
 
 
 main()
