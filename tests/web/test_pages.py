@@ -41,6 +41,19 @@ async def test_an_empty_realm_says_what_to_do(web):
     assert (await web.get("/job?type=t&key=k")).status_code == 404
 
 
+async def test_a_wrong_address_gets_a_page_with_a_way_back(web):
+    missing = await web.get("/job/1")
+    assert missing.status_code == 404
+    assert "There is no page at this address. Back to the jobs" in text(missing)
+    assert ".." not in text(await web.get("/jobs?type=not a type"))
+
+
+async def test_one_group_in_two_queues_is_told_apart_and_unknown_without_valkey(visit, jobs):
+    await jobs.wake_many(Wake("t", queue, queue=queue, group="acme") for queue in ("a", "b"))
+    web = visit(dashboard(may_view=lambda _: True, valkey_url=f"redis://127.0.0.1:{free_port()}"))
+    assert "acme t in a 1 \N{EN DASH} unknown acme t in b 1" in text(await web.get("/"))
+
+
 async def test_a_queue_with_no_worker_is_named_on_each_page(web, jobs):
     await jobs.wake_many([Wake("t", "a", queue="q"), Wake("t", "b", delay=999, queue="q")])
     overview = text(await web.get("/"))
@@ -257,7 +270,12 @@ async def test_the_pages_show_a_working_realm(web, jobs, lab):
 
         await eventually(is_shown)
 
-    await shows("/", "knows email.snd", "acme webhook.deliver 2 3 group's running limit", "Dead 2")
+    await shows(
+        "/",
+        "knows email.snd",
+        "acme webhook.deliver in default 2 3 group's running limit",
+        "Dead 2",
+    )
     await shows("/", "Failures a minute 3 ", "video.encode film", "Replicas and slots")
     await shows("/jobs", f"card_declined {MARKUP} invoice.charge", "shop.py", "http_503")
     assert keys(await web.get("/jobs?code=card_declined")) == ["a", "b"]

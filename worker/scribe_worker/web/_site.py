@@ -59,7 +59,7 @@ class Site:
             self._route("POST", "/switch", _actions.switch, acts=True),
             Route("/static/{name}", _render.static),
         ]
-        self._router = Router(routes, redirect_slashes=False)
+        self._router = Router(routes, redirect_slashes=False, default=self._unrouted)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":  # The router answers a lifespan, and closes a WebSocket.
@@ -92,6 +92,12 @@ class Site:
         request.scope[_VISITOR] = visitor
         return None
 
+    async def _unrouted(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await self._route("GET", "/", _no_page).app(scope, receive, send)
+        else:
+            await self._router.not_found(scope, receive, send)
+
     def _route(self, method: str, path: str, view: View, *, acts: bool = False) -> Route:
         async def endpoint(request: Request) -> Response:
             visit = Visit(request, request.scope[_VISITOR], self._here(), self._gate)
@@ -117,6 +123,10 @@ class Site:
             self._readings = Readings(Backend(self._settings), registry)
             self._home = home
         return self._readings
+
+
+async def _no_page(visit: Visit) -> Response:
+    return _problem(visit, 404, "There is no page at this address.")
 
 
 def _problem(visit: Visit, status: int, message: str) -> Response:

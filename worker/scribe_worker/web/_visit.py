@@ -31,7 +31,7 @@ class Visit:
         try:
             return msgspec.convert(given, shape, strict=False)
         except msgspec.ValidationError as error:
-            raise InvalidJob(f"This address is not valid: {error}.") from None
+            raise InvalidJob(f"This address is not valid. {error}") from None
 
     def job_id(self) -> JobId:
         query = self.request.query_params
