@@ -31,7 +31,7 @@ def parse() -> argparse.Namespace:
         choices=PARTS,
         default=[part for part in PARTS if part not in LONG_PARTS],
         metavar="PART",
-        help=f"of {', '.join(PARTS)}; by default all but {' and '.join(LONG_PARTS)}",
+        help=f"of {', '.join(PARTS)}; by default all but {', '.join(LONG_PARTS)}",
     )
     parser.add_argument(
         "--cases", nargs="+", metavar="WORD", help="only cases whose name has one of these words"

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from bench import dispatch, listing, passes, speed, timers, turns, unhinted
+from bench import dashboard, dispatch, listing, passes, speed, timers, turns, unhinted
 from bench.lab import Bench
 from bench.runs import Figures
 from bench.workers import CELERY, NO_OPS, OURS, SHARED, WAITING
@@ -81,5 +81,6 @@ PARTS: dict[str, Cases] = {
         for count in (1000, size)
     },
     "proposals": {OURS: _proposals},
+    "dashboard": {OURS: dashboard.pages},
 }
-LONG_PARTS = ("dispatch", "proposals")  # Run only when named.
+LONG_PARTS = ("dispatch", "proposals", "dashboard")  # Run only when named.
