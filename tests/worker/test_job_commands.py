@@ -112,6 +112,23 @@ def test_every_queue_that_is_named_is_paused(jobs):
     assert sorted(json.loads(run("status", "--json"))["paused"]) == ["queue:a", "queue:b"]
 
 
+def test_resume_names_the_pauses_that_it_leaves(jobs):
+    jobs.pause(type="mail")
+    assert "scribe-worker resume --type=mail" in run("resume")
+    assert run("resume", "--type=mail") == "The type mail is resumed.\n"
+
+
+def test_a_misspelt_type_is_warned_of_once_a_worker_can_tell(lab, jobs):
+    warning = "No live worker on default has a handler for plian"
+    assert warning not in run("pause", "--type", "plian")
+    lab.start().ready()
+    until(lambda: json.loads(run("status", "--json"))["replicas"])
+    assert warning in run("pause", "--type", "plian")
+    assert warning in run("jobs", "wake", "plian", "k")
+    assert run("pause", "--type", "plain") == "The type plain is paused.\n"
+    assert run("jobs", "wake", "plain", "k") == "Woke 1 job.\n"
+
+
 def test_a_workers_bad_setting_stops_no_other_command(jobs, monkeypatch):
     monkeypatch.setenv("WORKER_CONCURRENCY", "64")
     jobs.wake("t", "k")

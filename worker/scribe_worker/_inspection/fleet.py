@@ -108,14 +108,18 @@ class Fleet(msgspec.Struct):
         serving = [report for report in self.reports[queue] if not report.draining]
         if not serving:
             return Hold.NO_WORKER
-        # Version 0.1 doesn't list its types, so it may know any.
-        knowing = [report for report in serving if report.types is None or type in report.types]
+        knowing = [report for report in serving if knows(report, type)]
         if not knowing:
             return Hold.UNKNOWN_TYPE
         for report in knowing:
             if type in report.held_types:
                 return _TYPE_HOLDS[report.held_types[type]]
         return None
+
+
+def knows(report: Report, type: str) -> bool:
+    """Version 0.1 doesn't list its types, so it may know any."""
+    return report.types is None or type in report.types
 
 
 async def survey(backend: Backend, queues: Iterable[str]) -> Fleet:

@@ -7,6 +7,7 @@ import click
 from scribe_worker._backend import Backend
 from scribe_worker._kit import output
 from scribe_worker._model import validation
+from scribe_worker.cli import spelling
 from scribe_worker.cli.session import command_settings, with_backend
 
 Switch = Literal["pause", "resume"]
@@ -47,8 +48,20 @@ def _switch(action: Switch, queue: str | None, type: str | None, as_json: bool) 
                 output.print_json({what: name, "paused": paused, "wasPaused": was_paused})
             else:
                 print(f"The {what} {name} {_OUTCOMES[action, was_paused]}.")
+        if action == "resume":
+            await _tell_of_other_pauses(backend)
+        elif type is not None:
+            await spelling.warn_if_unknown(backend, type, settings.queues)
 
     with_backend(settings, work)
+
+
+async def _tell_of_other_pauses(backend: Backend) -> None:
+    reading = await backend.store.jobs.read()
+    for entry in sorted(reading.paused):
+        what, _, name = entry.partition(":")
+        undo = f"scribe-worker resume --{what}={name}"
+        output.say(f"The {what} {name} is still paused. To resume it: {undo}", err=True)
 
 
 def _command(action: Switch, help: str) -> click.Command:

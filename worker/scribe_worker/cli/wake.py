@@ -4,17 +4,18 @@ import asyncio
 import os
 import sys
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import IO, Any, BinaryIO
 
 import click
 
+from scribe_worker._backend import Backend
 from scribe_worker._kit import output
 from scribe_worker._model import validation
-from scribe_worker.cli import following, wake_file
+from scribe_worker.cli import following, spelling, wake_file
 from scribe_worker.cli.session import command_settings
 from scribe_worker.client import Client
-from scribe_worker.errors import InvalidJob, Unavailable
+from scribe_worker.errors import InvalidJob, PublicError, QueryError, Unavailable
 from scribe_worker.job import Wake
 from scribe_worker.records import JobId
 from scribe_worker.settings import Settings
@@ -82,8 +83,16 @@ async def _wake_one(settings: Settings, wake: Wake, wait: bool, timeout: float |
             await following.follow(client, settings, JobId(str(wake.type), wake.key), timeout)
         else:
             print("Woke 1 job.")
+            await _check_spelling(client, settings, wake)
     finally:
         await client.close()
+
+
+async def _check_spelling(client: Client, settings: Settings, wake: Wake) -> None:
+    with suppress(PublicError, QueryError):  # The wake is stored, so the command has succeeded.
+        if job := await client.get(wake.type, wake.key):
+            async with Backend(settings) as backend:
+                await spelling.warn_if_unknown(backend, job.type, [job.queue])
 
 
 async def _wake_all(client: Client, file: IO[bytes]) -> int:
