@@ -37,6 +37,7 @@ LINES = ['{"type": "t", "key": "é", "payload": {"a": null}}', '{"type":"t","key
         ([], {"VALKEY_URL": "redis://:planted@127.0.0.1:x"}, "VALKEY_URL must be a URL"),
         (["--app", "nowhere:app"], {}, "there is no module 'nowhere'"),
         (["--app", "broken:app"], {}, "ValueError at broken.py:1"),
+        (["--app", "broken.py:app"], {}, "must be written MODULE:ATTR"),
         (["--app", "json:app"], {}, "json has no App named 'app'"),
         (APP, {"REFUSE": "1"}, "REFUSE is set; unset it."),
         (

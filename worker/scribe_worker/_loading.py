@@ -5,6 +5,7 @@ import importlib
 import inspect
 import os
 import sys
+from pathlib import Path
 
 from scribe_worker._model import failure
 from scribe_worker._model.registry import Registry
@@ -24,7 +25,8 @@ def load(name: str, *, tracebacks: bool = False) -> Registry:
     """Import `MODULE:ATTR`, looking in the current directory first."""
     module_name, _, attribute = name.partition(":")
     attribute = attribute or "app"
-    if not all(part.isidentifier() for part in module_name.split(".")) or name.endswith(".py"):
+    is_file = module_name.endswith(".py") and (name == module_name or Path(module_name).is_file())
+    if is_file or not all(part.isidentifier() for part in module_name.split(".")):
         raise ConfigError(f"The app {name!r} must be written MODULE:ATTR, like tasks:app.")
     sys.path.insert(0, os.getcwd())  # noqa: PTH109
     try:

@@ -47,7 +47,7 @@ class _Worker:
 def serve(command: list[str], servers: Callable[[], AbstractContextManager[object]]) -> int:
     """Keep `command` running on the current folder's latest code, until a signal ends both."""
     if find_spec("watchfiles") is None:
-        raise ConfigError("Reloading needs the extra `local`; install scribe-worker with it.")
+        raise ConfigError("Reloading needs the extra `local`: pip install '.[local]' in a clone.")
     import watchfiles
 
     logging.getLogger("watchfiles").setLevel(logging.WARNING)  # It announces each change.

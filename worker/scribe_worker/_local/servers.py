@@ -25,7 +25,7 @@ START_SECONDS = 60
 def require_extra() -> None:
     if not all(find_spec(module) for module in ("surrealdb_embedded", "rattler")):
         raise ConfigError(
-            "The local servers need the extra `local`; install scribe-worker with it."
+            "The local servers need the extra `local`: pip install '.[local]' in a clone."
         )
 
 

@@ -9,4 +9,4 @@ PORT = 8700
 
 def require_extra() -> None:
     if not all(find_spec(module) for module in ("jinja2", "starlette", "uvicorn")):
-        raise ConfigError("The dashboard needs the extra `web`; install scribe-worker with it.")
+        raise ConfigError("The dashboard needs the extra `web`: pip install '.[web]' in a clone.")
