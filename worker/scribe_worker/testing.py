@@ -24,7 +24,7 @@ from scribe_worker._executor.process import Process
 from scribe_worker._executor.run_context import RunContext
 from scribe_worker._model import validation
 from scribe_worker._model.rows import Pass
-from scribe_worker._testing import failures
+from scribe_worker._testing import clients, failures
 from scribe_worker._testing.memory import RecordingMemory
 from scribe_worker.app import App
 from scribe_worker.blocking import BlockingClient, connect_blocking
@@ -120,7 +120,8 @@ class _Trial:
         self._lifespans = Lifespans(
             () if "resources" in options else registry.lifespans, on_broken=lambda: None
         )
-        self._process = Process(registry, producer_settings(realm=options.get("realm")))
+        settings = producer_settings(realm=options.get("realm"))
+        self._process = Process(registry, settings, clients.client_class())
         self._process.resources.update(options.get("resources", {}))
         payload = options.get("payload")
         saved = self._memory.saved

@@ -11,19 +11,22 @@ from scribe_worker.settings import Settings
 
 
 class Process:
-    def __init__(self, registry: Registry, settings: Settings) -> None:
+    def __init__(
+        self, registry: Registry, settings: Settings, client_class: type[Client] = Client
+    ) -> None:
         self.registry = registry
         self.settings = settings
         self.resources: dict[str, Any] = {}
+        self._client_class = client_class
 
     @cached_property
     def client(self) -> Client:
-        return Client(self.settings)
+        return self._client_class(self.settings)
 
     @cached_property
     def blocking_client(self) -> BlockingClient:
         # A Client of its own, since a connection belongs to one event loop.
-        return BlockingClient(Client(self.settings))
+        return BlockingClient(self._client_class(self.settings))
 
     async def close_clients(self, on_loop: OnLoop) -> None:
         """Send the hints that are still pending."""
