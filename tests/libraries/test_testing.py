@@ -3,11 +3,25 @@
 import asyncio
 import contextvars
 import gc
+import json
 import os
 
 import pytest
 
-from scribe_worker import App, Child, Client, Done, Next, PublicError, Wait, Wake
+from scribe_worker import (
+    App,
+    Child,
+    Client,
+    ConfigError,
+    Done,
+    InvalidJob,
+    Next,
+    PublicError,
+    Wait,
+    Wake,
+)
+from scribe_worker._local.servers import _locked
+from scribe_worker.settings import DEV_FILE
 from scribe_worker.testing import run_handler, run_handler_async
 
 tenant = contextvars.ContextVar("tenant")
@@ -48,6 +62,10 @@ async def produces(job, signal):
 def forgets(job, signal):
     if job.key == "save":
         job.save(1)
+    elif job.key == "load":
+        job.blocking.save(job.load(int) + 1)
+    elif job.key == "children":
+        job.children().sort()
     else:
         job.client.wake("other", "k")
 
@@ -68,13 +86,31 @@ async def remembers(job, signal):
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize("type", ["forgets", "forgets_async"])
-@pytest.mark.parametrize("call", ["save", "client.wake"])
+@pytest.mark.parametrize("call", ["save", "load", "children", "client.wake"])
 def test_a_run_fails_if_it_forgot_an_await(type, call):
-    with pytest.raises(PublicError, match=rf"without awaiting job\.{call}\(\)") as caught:
+    with pytest.raises(PublicError, match=rf"not await job\.{call}\(\)") as caught:
         run_handler(app, type, call)
     assert caught.value.code == "not_awaited"
     del caught
     gc.collect()  # Python's own warning must come during this test.
+
+
+@pytest.mark.parametrize(
+    ("slip", "advice"),
+    [
+        (lambda job, wake: Wait(wake), "in a list"),
+        (lambda job, wake: job.save(1, wakes=wake), "in a list"),
+        (lambda job, wake: job.blocking.save(1, wakes=wake), "in a list"),
+        (lambda job, wake: job.client.wake_many(wake), "in a list"),
+        (lambda job, wake: job.save(1, "RETURN 1", [wake]), "as wakes="),
+        (lambda job, wake: job.client.transaction("RETURN 1", [wake]), "as wakes="),
+    ],
+)
+def test_wakes_that_are_passed_wrongly_are_refused_with_the_right_way(slip, advice):
+    slipping = App()
+    slipping.handler("t")(lambda job, signal: slip(job, Wake("other", "k")))
+    with pytest.raises(InvalidJob, match=advice):
+        run_handler(slipping, "t")
 
 
 def test_a_call_may_be_made_in_a_task_or_cancelled():
@@ -102,6 +138,21 @@ def test_run_handler_uses_the_fixtures_servers_and_closes_lifespans_after_an_err
         run_handler(app, "produces")
     assert closed == [True]
     assert scribe.jobs.get("other", scribe.jobs.realm)
+
+
+def test_run_handler_wakes_nothing_in_a_running_dev(scribe, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with _locked(DEV_FILE):
+        DEV_FILE.write_text(json.dumps(scribe.environment))
+        with pytest.raises(KeyError, match="mine"):  # The environment's servers are still used.
+            run_handler(app, "produces")
+        assert scribe.jobs.cancel("other", scribe.jobs.realm)
+
+        monkeypatch.delenv("SURREAL_URL")
+        with pytest.raises(ConfigError, match="fixture `scribe`"):
+            run_handler(app, "produces")
+        assert run_handler(app, "blocking").saved == 10
+    assert scribe.jobs.count_jobs() == 0
 
 
 def test_make_due_moves_only_what_time_would(scribe):

@@ -13,7 +13,7 @@ from scribe_worker import _steering
 from scribe_worker._awaiting import Awaiting
 from scribe_worker._model import failure, validation
 from scribe_worker._model.codec import Misfit
-from scribe_worker._model.wakes import CheckedWake, batches, check
+from scribe_worker._model.wakes import CheckedWake, batches, check, several
 from scribe_worker._store.protocol import Action, Ending, Statements, Where
 from scribe_worker.errors import InvalidJob, JobDead
 from scribe_worker.job import Wake
@@ -116,6 +116,7 @@ class Client:
         Leave out BEGIN and COMMIT. Returns each statement's result; THROW raises QueryError.
         An early RETURN commits what came before it, and the wakes.
         """
+        validation.check_variables(variables)
         checked = self._check(wakes)
         backend = await self._ready()
         transact = partial(backend.store.sql.transact, Statements(sql, variables or {}), checked)
@@ -322,7 +323,7 @@ class Client:
         return await self._backend.ready()
 
     def _check(self, wakes: Iterable[Wake]) -> list[CheckedWake]:
-        return [check(wake, self.queue) for wake in wakes]
+        return [check(wake, self.queue) for wake in several(wakes)]
 
     async def _change(self, action: Action, type: TypeName, key: str) -> bool:
         id = _id(type, key)

@@ -88,9 +88,14 @@ class Job(msgspec.Struct, Generic[P], frozen=True, kw_only=True, dict=True):
         """Say how far the job has got. It is cheap, and never fails the run."""
         self._run.progress(done, total)
 
-    async def load(self, type: builtins.type[T]) -> T | None:
+    def load(self, type: builtins.type[T]) -> Coroutine[Any, Any, T | None]:
         """What this pass last saved, or None."""
-        return self._run.load(type)
+        run = self._run
+
+        async def load() -> T | None:
+            return run.load(type)
+
+        return run.unawaited.watch("job.load", load)
 
     def save(
         self,
@@ -107,9 +112,10 @@ class Job(msgspec.Struct, Generic[P], frozen=True, kw_only=True, dict=True):
         arguments = (run.process.client, value, sql, variables, wakes)
         return run.unawaited.watch("job.save", run.save, *arguments)
 
-    async def children(self) -> list[Child] | None:
+    def children(self) -> Coroutine[Any, Any, list[Child] | None]:
         """How the wakes of this pass's last `Wait` have ended, or None before its first."""
-        return await self._run.children(self._run.process.client)
+        run = self._run
+        return run.unawaited.watch("job.children", run.children, run.process.client)
 
     @property
     def _run(self) -> "RunContext":

@@ -70,9 +70,14 @@ async def report_failure(
 async def _call_handler(
     context: RunContext, job: Job[Any], signal: Signal, on_loop: OnLoop
 ) -> Called:
-    returned = context.handler.function(job, signal)
-    while returned is not None and inspect.isawaitable(returned):
-        returned = await on_loop(returned)
+    try:
+        returned = context.handler.function(job, signal)
+        while returned is not None and inspect.isawaitable(returned):
+            returned = await on_loop(returned)
+    except (TypeError, AttributeError) as error:
+        if "coroutine" in str(error):  # It took a call for the call's result.
+            context.unawaited.check()
+        raise
     return Called(returned, _outcome_of(context, returned))
 
 
@@ -150,5 +155,6 @@ def _result(context: RunContext, result: object) -> bytes:
     try:
         context.handler.type._results.decode(encoded)
     except Misfit as misfit:
-        raise InvalidOutcome(f"The result doesn't fit {misfit}.", code="invalid_result") from None
+        message = f"This job's own result doesn't fit {misfit}."
+        raise InvalidOutcome(message, code="invalid_result") from None
     return encoded

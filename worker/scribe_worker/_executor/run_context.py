@@ -13,7 +13,7 @@ from scribe_worker._executor.process import Process
 from scribe_worker._executor.unawaited import Unawaited, WatchedClient
 from scribe_worker._model import validation
 from scribe_worker._model.codec import Codec, Misfit
-from scribe_worker._model.wakes import CheckedWake, check
+from scribe_worker._model.wakes import CheckedWake, check, several
 from scribe_worker._store.protocol import Statements, StoredChild
 from scribe_worker.blocking import BlockingClient
 from scribe_worker.client import Client
@@ -116,7 +116,8 @@ class RunContext:
         wakes: Iterable[Wake],
     ) -> None:
         encoded = validation.encode_value(value, "saved value")
-        checked = [check(wake, self.run.queue) for wake in wakes]
+        validation.check_variables(variables)
+        checked = [check(wake, self.run.queue) for wake in several(wakes)]
         statements = Statements(sql, variables or {}) if sql else None
         if self._saving:  # The second would take the first for another run.
             raise InvalidJob("A run can save only one value at a time; await each save in turn.")
@@ -131,7 +132,7 @@ class RunContext:
 
     async def wait(self, client: Client, wait: Wait) -> None:
         checked: list[CheckedWake] = []
-        for wake in wait.wakes:
+        for wake in several(wait.wakes):
             if len(checked) == validation.MOST_CHILDREN:
                 raise InvalidJob(
                     f"A Wait may have {validation.MOST_CHILDREN} children; wait for them in turns."
@@ -203,7 +204,8 @@ class BlockingJob:
         variables: Mapping[str, Any] | None = None,
         wakes: Iterable[Wake] = (),
     ) -> None:
-        saving = self._run.save(self.client._client, value, sql, variables, list(wakes))
+        listed = list(several(wakes))
+        saving = self._run.save(self.client._client, value, sql, variables, listed)
         self.client._bridge.run(saving)
 
     def children(self) -> list[Child] | None:

@@ -37,7 +37,7 @@ class Unawaited:
             # One that was cancelled or closed before it began was dropped on purpose.
             if inspect.getcoroutinestate(call) == inspect.CORO_CREATED:
                 raise NotAwaited(
-                    f"The handler returned without awaiting {name}(). Await it, "
+                    f"The handler did not await {name}(). Await it, "
                     "or in a plain def use job.blocking.",
                     code="not_awaited",
                 )

@@ -49,6 +49,13 @@ def check_group(group: str) -> None:
     _check_text("group", group, GROUP_BYTES)
 
 
+def check_variables(variables: object) -> None:
+    if variables and not hasattr(variables, "keys"):
+        raise InvalidJob(
+            f"The variables must be a dict, not {type(variables).__name__}. Give wakes as wakes=."
+        )
+
+
 def _check_text(what: str, text: str, most_bytes: int) -> None:
     if not isinstance(text, str):
         raise InvalidJob(f"A job's {what} must be a string, not {type(text).__name__}.")

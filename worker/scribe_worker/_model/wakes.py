@@ -1,6 +1,6 @@
 """Wakes that have been checked, on their way to the store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
 import msgspec
@@ -48,6 +48,12 @@ class CheckedWake(msgspec.Struct):
         if self.max_delay is None:
             return self.wanted(now)
         return min(self.wanted(now), now + timedelta(seconds=self.max_delay))
+
+
+def several(wakes: Iterable[Wake]) -> Iterable[Wake]:
+    if isinstance(wakes, Wake):
+        raise InvalidJob("Expected a list of wakes; put this one in a list: [Wake(...)].")
+    return wakes
 
 
 def check(wake: Wake, default_queue: str) -> CheckedWake:
