@@ -188,6 +188,7 @@ def parse_options():
     add("--wakes", type=int, default=3000, help="at least this many (3000)")
     add("--faults", type=int, default=0, help="at least this many, and one of each kind")
     add("--batch", type=int, default=1, help="wakes to a commit in the lane `plain` (1)")
+    add("--copies", type=int, default=1, help="of the lane `plain` in each producer (1)")
     add("--every", type=float, default=1.0, help="seconds between faults (1)")
     add("--most-seconds", type=int, default=3600, help="then give up (3600)")
     add("--patience", type=float, default=90, help="seconds without progress at the end (90)")

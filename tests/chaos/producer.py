@@ -269,10 +269,11 @@ async def main(name, seed, *lanes):
     producer = Producer(name, seed)
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, producer.stop.set)
     shared_file(f"producer-{name}.ready").touch()
+    copies = {"short": SHORT_LANES, "plain": int(os.environ["CHAOS_COPIES"])}
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(producer.follow_runs())
         for lane in lanes:
-            for number in range(SHORT_LANES if lane == "short" else 1):
+            for number in range(copies.get(lane, 1)):
                 tasks.create_task(producer.lane(getattr(producer, lane), number))
     await producer.jobs.close()
 

@@ -106,6 +106,7 @@ class World:
             "RECORD_DIR": directory,
             "CHAOS_SEED": options.seed,
             "CHAOS_BATCH": options.batch,
+            "CHAOS_COPIES": options.copies,
             "CHAOS_REMOVE": " ".join(options.remove),
             "CHAOS_PID": os.getpid(),
             "SURREAL_NAMESPACE": "scribe",
