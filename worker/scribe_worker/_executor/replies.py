@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+from contextlib import suppress
 
 from scribe_worker._executor import frames
 from scribe_worker._observe import log
@@ -41,4 +42,5 @@ class Replies:
 
     def _flush_with_logs(self) -> None:
         log.flush()
-        self.flush()
+        with suppress(BrokenPipeError):  # The supervisor has died, and this process is next.
+            self.flush()
