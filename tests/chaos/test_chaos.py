@@ -40,9 +40,11 @@ def test_every_promise_holds_through_every_fault(chaos):
             "due death priority turns running starts owed links result suspects expiry",
             "--only job_kills_executor --lanes timed mortal limited metered ledger parent",
         ),
-        ("generation step isolation", "--only freeze_in_pass job_kills_replica --lanes short"),
+        ("generation step", "--only freeze_in_pass --lanes short"),
+        # With no freeze, since one that meets the isolated neighbours excuses their charge.
+        ("isolation", "--only job_kills_replica --lanes short"),
     ],
-    ids=["new options", "fences"],
+    ids=["new options", "fences", "isolation"],
 )
 def test_each_check_fails_without_its_guard(chaos, guards, arguments):
     done = chaos(f"--remove {guards} --wakes 200 {arguments}")
