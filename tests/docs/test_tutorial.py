@@ -49,6 +49,7 @@ def test_the_tutorial_can_be_followed(lab, monkeypatch):
     assert (receipts / "1002.txt").exists()
 
     assert "1 passed" in follow()
+    assert list(lab.directory.glob("pytest-of-*/pytest-0/*/receipts/a7.txt"))
     assert dev.stop() == 0
 
     for _ in range(3):  # The test's own servers stand in for those that the page exports.

@@ -112,6 +112,8 @@ class Lab:
         return {
             **os.environ,
             "PYTHONPATH": str(ROOT),
+            # As it exits, a pytest deletes earlier runs' folders there, which can take minutes.
+            "PYTEST_DEBUG_TEMPROOT": str(self.directory),
             **{name: str(value) for name, value in settings.items()},
         }
 
