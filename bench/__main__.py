@@ -44,6 +44,9 @@ def parse() -> argparse.Namespace:
         type=os.path.abspath,
         help="use this SurrealDB server, on RocksDB, instead of the local database",
     )
+    parser.add_argument(
+        "--tables", type=int, default=0, help="empty tables of an application's in SurrealDB (0)"
+    )
     parser.add_argument("--chart", metavar="PNG", help="also draw the comparison with the peers")
     parser.add_argument("--list", action="store_true", help="name each part's cases, and stop")
     parser.add_argument("--install", action="store_true", help="install the peers, and stop")
@@ -79,8 +82,10 @@ def medians(samples: list[Line]) -> Line:
 
 
 def run_part(part: str, options: argparse.Namespace) -> list[Line]:
-    bench = Bench(options.scale, options.surreal)
+    bench = Bench(options.scale, options.surreal, options.tables)
     setting = {"surreal": "server" if bench.surreal else "local", "scale": bench.scale}
+    if bench.tables:
+        setting["tables"] = bench.tables
     lines = []
 
     def report(case: str, run: int | str, figures: Line) -> None:

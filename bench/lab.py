@@ -21,6 +21,7 @@ from bench.runs import Figures, RunLog
 from bench.workers import Worker
 from scribe_worker import BlockingClient, Wake, connect_blocking
 from scribe_worker.settings import VARIABLES
+from tests.support.servers import query
 
 
 class Lab:
@@ -42,6 +43,12 @@ class Lab:
     def wake(self, wakes: Iterable[Wake]) -> None:
         with self.client() as jobs:  # Closing waits for the hints.
             jobs.wake_many(wakes)
+
+    def define_tables(self, count: int) -> None:
+        """They stand for the application's own, each with one field."""
+        fields = [f"DEFINE FIELD name ON app_{number} TYPE string;" for number in range(count)]
+        if fields:
+            query(self.servers.env, "".join(fields))
 
     def wipe_valkey(self) -> None:
         password = Path(self.env["VALKEY_PASSWORD_FILE"]).read_text()
@@ -140,6 +147,7 @@ class Bench:
 
     scale: float
     surreal: str | None
+    tables: int
 
     def sized(self, full: int, least: int = 10) -> int:
         return max(round(full * self.scale), least)
@@ -153,8 +161,11 @@ class Bench:
         ):
             output = Path(folder, "worker.log")
             output.touch()
+            lab = Lab(worker, started, Path(folder))
+            if worker.server == "scribe":
+                lab.define_tables(self.tables)
             try:
-                yield Lab(worker, started, Path(folder))
+                yield lab
             except Exception:
                 ending = output.read_text(errors="replace")[-2000:]
                 print(f"The worker's output ends:\n{ending}", file=sys.stderr)

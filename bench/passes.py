@@ -28,12 +28,15 @@ def children(bench: Bench, full_count: int) -> Figures:
         last_child = max(run.ended for run in lab.log.first_runs(count).values())
         parent = lab.log.run_of(PARENT_ID)
         used = meter.seconds()
+        wait_until(lambda: jobs.get("parent", "parent") is None, "the parent's end", 300)
+        parent_gone = time.monotonic_ns()
     return {
         "jobs_per_s": count * 1e9 / (last_child - meter.began),
         **per_job(used, count),
         "wait_commit_ms": wait_seconds * 1000,
         "parent_back_ms": (parent.began - last_child) / 1e6,
         "read_children_ms": (parent.ended - parent.began) / 1e6,
+        "parent_stored_ms": (parent_gone - parent.ended) / 1e6,
     }
 
 
