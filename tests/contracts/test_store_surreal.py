@@ -9,6 +9,7 @@ from scribe_worker._model import validation
 from scribe_worker._model.wakes import check
 from scribe_worker._store.protocol import Fate, Statements
 from scribe_worker._store.surreal import passes
+from scribe_worker.records import JobId
 from tests.contracts.stores import DONE, GAVE_UP, ID, PARKED, links_in, sql, surreal, wakes
 
 ROW = "background_job:[$realm, 't', $key]"
@@ -99,23 +100,69 @@ async def test_a_save_commits_its_statements_with_its_value_or_not_at_all(realm)
     assert await sql(realm, "type::record('ledger', $realm).total") == [1]
 
 
+async def leave_the_wait(realm, end):
+    if end == "finish":
+        await realm.run(**DONE)
+    elif end == "park":
+        await realm.run(**PARKED)
+    elif end == "cancel":
+        await realm.store.controls.change("cancel", [ID])
+    elif end == "purge":
+        await realm.store.records.delete({"tenant": "x"}, None, None, 100)
+    elif end == "wait again":
+        assert await (await realm.start()).wait()
+    else:  # As version 0.1 does it.
+        await sql(realm, f"DELETE {ROW}", key="k")
+        await realm.store.passes.sweep(None)
+
+
 @pytest.mark.parametrize("end", ["finish", "park", "cancel", "purge", "plain delete"])
-async def test_nothing_of_a_pass_is_left_however_it_ends(realm, store, end):
+async def test_nothing_of_a_pass_is_left_however_it_ends(realm, end):
     await realm.wake(payload={"tenant": "x"})
     for children in (("a", "b"), ("b", "c")):
         assert await (await realm.start()).wait(*children, timeout=0)
     assert await links_in(realm) == 2
-    if end in ("finish", "park"):
-        await realm.run(**DONE if end == "finish" else PARKED)
-    elif end == "cancel":
-        await store.controls.change("cancel", [ID])
-    elif end == "purge":
-        await store.records.delete({"tenant": "x"}, None, None, 100)
-    else:  # As version 0.1 does it.
-        await sql(realm, f"DELETE {ROW}", key="k")
-        await store.passes.sweep(None)
+    await leave_the_wait(realm, end)
     assert await links_in(realm) == 0
     assert [row.parents for row in await realm.due(*"abc")] == [()] * 3
+
+
+@pytest.mark.parametrize("end", ["finish", "park", "cancel", "purge", "wait again"])
+async def test_the_links_of_a_large_wait_are_left_to_the_sweep(realm, store, monkeypatch, end):
+    monkeypatch.setattr(passes, "PAGE_LINKS", 4)
+    children = [f"child {number}" for number in range(25)]
+    await realm.wake(payload={"tenant": "x"})
+    assert await (await realm.start()).wait(*children, timeout=0)
+    await leave_the_wait(realm, end)
+    assert await links_in(realm) == 15
+    assert await store.passes.parents(JobId("t", children[-1])) == []
+    assert await store.passes.sweep(None) is None
+    assert await links_in(realm) == 0
+    assert [row.parents for row in await realm.due(*children)] == [()] * 25
+
+
+async def test_the_sweep_drops_only_the_waits_that_were_left(realm, store, monkeypatch):
+    monkeypatch.setattr(passes, "PAGE_LINKS", 4)
+    children = [f"child {number}" for number in range(13)]
+    for parent in "abc":
+        await realm.wake(parent)
+        assert await (await realm.start(parent)).wait(*children)
+    await store.controls.change("cancel", [JobId("t", "a"), JobId("t", "c")])
+    after = await store.passes.sweep(None)
+    while after is not None:
+        after = await store.passes.sweep(after)
+    assert await links_in(realm) == 13
+    assert await store.passes.count_children(JobId("t", "b")) == {"pending": 13}
+    assert [len(row.parents) for row in await realm.due(*children)] == [1] * 13
+
+
+async def test_a_wait_that_is_partly_dropped_never_seems_whole(realm, store, monkeypatch):
+    monkeypatch.setattr(passes, "PAGE_LINKS", 12)
+    await realm.wake()
+    assert await (await realm.start()).wait(*map(str, range(25)), timeout=0)
+    late = await realm.start()
+    await realm.run(**DONE)
+    assert len(await store.passes.children(ID, wait=late.row.pass_.wait)) < 25
 
 
 async def test_the_sweep_tells_a_parent_of_ends_that_version_0_1_stored(realm, store, monkeypatch):

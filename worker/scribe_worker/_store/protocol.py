@@ -145,7 +145,10 @@ class Passes(Protocol):
         """The jobs that are waiting for this one."""
 
     async def sweep(self, after: str | None) -> str | None:
-        """Mend one page of waits after a crash or an earlier release's writes."""
+        """Remove the waits that their parents have left, and mend one page of the others.
+
+        Those need it after a crash or an earlier release's writes. Returns where to go on.
+        """
 
 
 class Table(Protocol[T]):

@@ -11,7 +11,8 @@ import msgspec
 from scribe_worker._model.clock import seconds_as_micros
 from scribe_worker._model.hints import Hint, Place
 from scribe_worker._model.rows import Link, Row
-from scribe_worker._store.protocol import OnDue, PassWrite, Statements, StoredChild
+from scribe_worker._model.validation import MOST_CHILDREN
+from scribe_worker._store.protocol import CONFLICT, OnDue, PassWrite, Statements, StoredChild
 from scribe_worker._store.surreal import queries, user_sql, wakes
 from scribe_worker._store.surreal.realm import Realm
 from scribe_worker.errors import QueryError, Unavailable
@@ -78,7 +79,8 @@ class SurrealPasses:
         found: list[StoredChild] = []
         while prefix is not None and len(found) != limit:
             size = PAGE_LINKS if limit is None else min(PAGE_LINKS, limit - len(found))
-            variables = {"wait": prefix, "from": start + len(found), "limit": size}
+            first = start + len(found)
+            variables = {"wait": prefix, "from": first, "to": first + size}
             [encoded] = await self._realm.query(_SQL["children"], variables)
             page = msgspec.json.decode(encoded, type=list[StoredChild])
             found += page
@@ -99,23 +101,55 @@ class SurrealPasses:
 
     async def sweep(self, after: str | None) -> str | None:
         realm = self._realm.name
-        start = [realm] if after is None else msgspec.json.decode(after)
-        variables = {"realm": realm, "after": start, "limit": PAGE_LINKS}
-        [links] = await self._realm.query(_SQL["sweep_page"], variables)
-        if not links:
-            return None
-        records = [queries.record("background_job_wait", link) for link in links]
-        waits = _waits(links)
-        variables = {"realm": realm, "links": records, "waits": waits}
-        await self._realm.query(_SQL["sweep_links"], variables)
-        await self._resume(waits)
-        return queries.as_json(links[-1]) if len(links) == PAGE_LINKS else None
+        last = [realm] if after is None else msgspec.json.decode(after)
+        while True:
+            variables = {"realm": realm, "after": last, "limit": PAGE_LINKS}
+            [links] = await self._realm.query(_SQL["sweep_page"], variables)
+            forgotten = await self._forgotten(_waits(links))
+            await self._repair([link for link in links if _wait(link) not in forgotten])
+            for wait in forgotten:
+                await self._drop(wait)
+            if len(links) < PAGE_LINKS:
+                return None
+            last = links[-1]
+            # It gets no rest while it finds links to drop, or fan-outs could outrun it.
+            if not forgotten:
+                return queries.as_json(last)
+            if _wait(last) in forgotten:
+                last = [*_wait(last), MOST_CHILDREN]
 
     async def resume_parents(self, links: Iterable[Link]) -> None:
         """After a commit that ended these links, make due the parents that wait for no more."""
         # What was committed must be reported as such. The sweep makes up for a failure here.
         with suppress(QueryError, Unavailable):
             await self._resume(_waits(links))
+
+    async def _forgotten(self, waits: Sequence[Wait]) -> list[Wait]:
+        """Those whose parents have since ended their pass, waited again or been deleted."""
+        if not waits:
+            return []
+        [found] = await self._realm.query(_SQL["forgotten"], {"waits": waits})
+        return _waits(found)
+
+    async def _repair(self, links: Sequence[Link]) -> None:
+        if not links:
+            return
+        records = [queries.record("background_job_wait", link) for link in links]
+        await self._realm.query(_SQL["sweep_links"], {"realm": self._realm.name, "links": records})
+        await self._resume(_waits(links))
+
+    async def _drop(self, wait: Wait) -> None:
+        variables = {"wait": wait, "most": PAGE_LINKS}
+        dropped = PAGE_LINKS
+        try:
+            while dropped == PAGE_LINKS:
+                *_, dropped, _ = await self._realm.query(
+                    _SQL["drop_page"], variables, retry_conflicts=False
+                )
+        except QueryError as error:
+            # Another replica is at it, or the children are busy. The next sweep will see.
+            if error.code != CONFLICT:
+                raise
 
     async def _resume(self, waits: Sequence[Wait]) -> None:
         if not waits:
@@ -156,5 +190,10 @@ class SurrealPasses:
         return {"scribe_pass": cbor2.dumps(fields | queries.present(more))}
 
 
+def _wait(link: Link) -> Wait:
+    realm, type, key, name = link[:4]
+    return realm, type, key, name
+
+
 def _waits(links: Iterable[Link]) -> list[Wait]:
-    return list(dict.fromkeys(tuple(link[:4]) for link in links))
+    return list(dict.fromkeys(_wait(link) for link in links))

@@ -66,10 +66,10 @@ COMMIT;
 $job.pass.wait;
 
 -- name: children
+-- By position, so that a page is short if some of its links have been dropped.
 encoding::json::encode(
     SELECT type, key, state, result
-    FROM type::record("background_job_wait", array::append($wait, $from)..array::append($wait, ..))
-    LIMIT $limit
+    FROM type::record("background_job_wait", array::append($wait, $from)..array::append($wait, $to))
 );
 
 -- name: count_children
@@ -77,21 +77,30 @@ SELECT state, count() FROM type::record("background_job_wait", $wait..array::app
 GROUP BY state;
 
 -- name: parents
-SELECT VALUE record::id(id)
-FROM ($job.parents ?? []).map(|$link| type::record("background_job_wait", $link))
-WHERE state = "pending";
+($job.parents ?? []).filter(|$link|
+    type::record("background_job_wait", $link).state = "pending"
+    AND type::record("background_job", array::slice($link, 0, 3)).pass.wait = $link[3]
+);
 
 -- name: sweep_page
 SELECT VALUE record::id(id)
 FROM type::record("background_job_wait", $after>..[$realm, ..]) LIMIT $limit;
 
--- name: sweep_links
--- Version 0.1 deletes and parks jobs without telling their parents, or removing their own links.
+-- name: forgotten
+-- No parent ever takes up again a Wait that it has left.
+$waits.filter(|$wait|
+    type::record("background_job", array::slice($wait, 0, 3)).pass.wait != $wait[3]
+);
+
+-- name: drop_page
 BEGIN;
-FOR $wait IN $waits {
-    LET $current = type::record("background_job", array::slice($wait, 0, 3)).pass.wait;
-    IF $current != $wait[3] { @drop_wait };
-};
+@drop_links
+count($dropped);
+COMMIT;
+
+-- name: sweep_links
+-- Version 0.1 deletes and parks jobs without telling their parents.
+BEGIN;
 LET $pending = SELECT id, type, key FROM $links WHERE state = "pending";
 FOR $link IN $pending {
     LET $child = type::record("background_job", [$realm, $link.type, $link.key]).{ runAt, parents };

@@ -38,15 +38,22 @@ UPDATE $links.map(|$link| type::record("background_job_wait", $link))
 SET state = $state, result = $result WHERE state = "pending" RETURN NONE;
 
 -- name: drop_wait
--- Removes the links of $wait, which is [realm, type, key, wait], from both their ends.
-LET $range = type::record("background_job_wait", $wait..array::append($wait, ..));
+-- The sweep drops the rest. Thousands here would outlast the deadline, and would conflict with
+-- every child that ends meanwhile.
+LET $most = 10;
+@drop_links
+
+-- name: drop_links
+-- Removes the first $most links of $wait, which is [realm, type, key, wait], from both their ends.
+LET $dropped = SELECT id, type, key, state
+    FROM type::record("background_job_wait", $wait..array::append($wait, ..)) LIMIT $most;
 -- FOR takes a variable, since the engine can unwrap a subquery that has one row.
-LET $pending = SELECT id, type, key FROM $range WHERE state = "pending";
+LET $pending = SELECT * FROM $dropped WHERE state = "pending";
 FOR $link IN $pending {
     UPDATE type::record("background_job", [$wait[0], $link.type, $link.key])
     SET parents = array::complement(parents ?? [], [record::id($link.id)]) OR NONE RETURN NONE;
 };
-DELETE $range;
+DELETE $dropped.id;
 
 -- name: cancel_row
 -- Deletes the job $row, and all that it keeps.
