@@ -18,7 +18,10 @@ IF $stored = $stamp {
 DELETE $types.map(|$type| type::record("asset_state", array::append($prefix, $type)));
 
 -- name: forget_skips
-DELETE type::record("asset_skip", $prefix..array::append($prefix, ..));
+LET $ids = SELECT VALUE id FROM type::record("asset_skip", $prefix..array::append($prefix, ..))
+    LIMIT $limit;
+DELETE $ids;
+count($ids);
 
 -- name: remember
 UPSERT type::record("asset_skip", $id) CONTENT $skip RETURN NONE;

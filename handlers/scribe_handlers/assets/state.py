@@ -12,6 +12,7 @@ _MIGRATIONS = [
     DEFINE TABLE asset_skip SCHEMALESS PERMISSIONS NONE;"""
 ]
 _SQL = statements(__package__, "queries.surql")
+SKIPS_AT_ONCE = 500
 
 
 class Assets(msgspec.Struct):
@@ -99,21 +100,27 @@ async def enable(
         if job and job.queue != type.queue:
             await jobs.cancel(type, repo)
     if rebuild:
-        await start_over(jobs, repo, types, forget_skips=DERIVE in types)
+        if DERIVE in types:
+            await _forget_skips(jobs, repo)
+        await start_over(jobs, repo, types)
     else:
         await jobs.wake_many(wake(type, repo) for type in types)
 
 
-async def start_over(
-    jobs: Client, repo: str, types: Sequence[AssetType], *, forget_skips: bool = False
-) -> None:
+async def _forget_skips(jobs: Client, repo: str) -> None:
+    await install(jobs)
+    variables = {"prefix": [jobs.realm, repo], "limit": SKIPS_AT_ONCE}
+    forgotten = SKIPS_AT_ONCE
+    while forgotten == SKIPS_AT_ONCE:
+        *_, forgotten = await jobs.transaction(_SQL["forget_skips"], variables)
+
+
+async def start_over(jobs: Client, repo: str, types: Sequence[AssetType]) -> None:
     """Have these jobs go over every file again."""
     await install(jobs)
-    sql = _SQL["forget_progress"]
-    if forget_skips:
-        sql += _SQL["forget_skips"]
     variables = {"prefix": [jobs.realm, repo], "types": [type.name for type in types]}
-    await jobs.transaction(sql, variables, wakes=[wake(type, repo) for type in types])
+    wakes = [wake(type, repo) for type in types]
+    await jobs.transaction(_SQL["forget_progress"], variables, wakes=wakes)
 
 
 async def incarnations(jobs: Client, repo: str) -> set[str]:

@@ -87,6 +87,17 @@ async def test_a_bad_file_is_counted_once_and_blocks_no_other(site, jobs, tmp_pa
     assert "d.bmp" not in await skips(jobs, "team/app")
 
 
+async def test_a_rebuild_forgets_more_skips_than_one_commit_takes(jobs, monkeypatch):
+    monkeypatch.setattr(state, "SKIPS_AT_ONCE", 2)
+    await state.install(jobs)
+    for repo in ("team/app", "team/other"):
+        for name in "abcde":
+            await state.remember(jobs, repo, state.Skip(name * 40, f"{name}.png", "unreadable"))
+    await state.enable(jobs, "team/app", [DERIVE], rebuild=True)
+    assert await skips(jobs, "team/app") == {}
+    assert len(await skips(jobs, "team/other")) == 5
+
+
 async def test_a_decoder_that_cannot_start_is_blamed_on_no_file(site, jobs, tmp_path):
     site.repo("team/app", {"a.png": picture()})
     customise(site, tmp_path, "import sys; sys.modules['PIL'] = None")
