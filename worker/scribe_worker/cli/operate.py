@@ -1,5 +1,6 @@
 """`migrate`, `pause` and `resume`."""
 
+from contextlib import suppress
 from typing import Literal
 
 import click
@@ -9,6 +10,7 @@ from scribe_worker._kit import output
 from scribe_worker._model import validation
 from scribe_worker.cli import spelling
 from scribe_worker.cli.session import command_settings, with_backend
+from scribe_worker.errors import PublicError, QueryError
 
 Switch = Literal["pause", "resume"]
 
@@ -48,10 +50,11 @@ def _switch(action: Switch, queue: str | None, type: str | None, as_json: bool) 
                 output.print_json({what: name, "paused": paused, "wasPaused": was_paused})
             else:
                 print(f"The {what} {name} {_OUTCOMES[action, was_paused]}.")
-        if action == "resume":
-            await _tell_of_other_pauses(backend)
-        elif type is not None:
-            await spelling.warn_if_unknown(backend, type, settings.queues)
+        with suppress(PublicError, QueryError):  # It is stored, so the command has succeeded.
+            if action == "resume":
+                await _tell_of_other_pauses(backend)
+            elif type is not None:
+                await spelling.warn_if_unknown(backend, type, settings.queues)
 
     with_backend(settings, work)
 

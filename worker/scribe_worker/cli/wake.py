@@ -9,7 +9,6 @@ from typing import IO, Any, BinaryIO
 
 import click
 
-from scribe_worker._backend import Backend
 from scribe_worker._kit import output
 from scribe_worker._model import validation
 from scribe_worker.cli import following, spelling, wake_file
@@ -83,16 +82,15 @@ async def _wake_one(settings: Settings, wake: Wake, wait: bool, timeout: float |
             await following.follow(client, settings, JobId(str(wake.type), wake.key), timeout)
         else:
             print("Woke 1 job.")
-            await _check_spelling(client, settings, wake)
+            await _check_spelling(client, wake)
     finally:
         await client.close()
 
 
-async def _check_spelling(client: Client, settings: Settings, wake: Wake) -> None:
+async def _check_spelling(client: Client, wake: Wake) -> None:
     with suppress(PublicError, QueryError):  # The wake is stored, so the command has succeeded.
         if job := await client.get(wake.type, wake.key):
-            async with Backend(settings) as backend:
-                await spelling.warn_if_unknown(backend, job.type, [job.queue])
+            await spelling.warn_if_unknown(await client._ready(), job.type, [job.queue])
 
 
 async def _wake_all(client: Client, file: IO[bytes]) -> int:
