@@ -13,7 +13,7 @@ from scribe_worker import _steering
 from scribe_worker._awaiting import Awaiting
 from scribe_worker._model import failure, validation
 from scribe_worker._model.codec import Misfit
-from scribe_worker._model.wakes import CheckedWake, batches, check, several
+from scribe_worker._model.wakes import batches, check, check_all
 from scribe_worker._store.protocol import Action, Ending, Statements, Where
 from scribe_worker.errors import InvalidJob, JobDead
 from scribe_worker.job import Wake
@@ -81,7 +81,7 @@ class Client:
 
     async def wake_many(self, wakes: Iterable[Wake]) -> None:
         """Check all the wakes, then commit them up to a thousand at a time."""
-        for batch in batches(self._check(wakes)):
+        for batch in batches(check_all(wakes, self.queue)):
             backend = await self._ready()
             await backend.commit(batch, partial(backend.store.jobs.wake, batch))
 
@@ -104,7 +104,7 @@ class Client:
         await self.ensure_many([wake])
 
     async def ensure_many(self, wakes: Iterable[Wake]) -> None:
-        for batch in batches(self._check(wakes)):
+        for batch in batches(check_all(wakes, self.queue)):
             backend = await self._ready()
             await backend.commit(batch, partial(backend.store.jobs.ensure, batch))
 
@@ -117,7 +117,7 @@ class Client:
         An early RETURN commits what came before it, and the wakes.
         """
         validation.check_variables(variables)
-        checked = self._check(wakes)
+        checked = check_all(wakes, self.queue)
         backend = await self._ready()
         transact = partial(backend.store.sql.transact, Statements(sql, variables or {}), checked)
         return await backend.commit(checked, transact)
@@ -321,9 +321,6 @@ class Client:
             self._awaiting = None
             self._home = _here()
         return await self._backend.ready()
-
-    def _check(self, wakes: Iterable[Wake]) -> list[CheckedWake]:
-        return [check(wake, self.queue) for wake in several(wakes)]
 
     async def _change(self, action: Action, type: TypeName, key: str) -> bool:
         id = _id(type, key)

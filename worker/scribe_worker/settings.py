@@ -223,9 +223,9 @@ def _read(wanted: Iterable[Field[Any]], overrides: Mapping[str, object]) -> dict
     if unknown := given.keys() - VARIABLES.keys():
         raise ConfigError(f"There is no setting named {min(unknown)}.")
     environment = {name: text for name, text in os.environ.items() if text.strip()}
-    if "surreal_url" not in given and "SURREAL_URL" not in environment:
+    if "surreal_url" not in given:
         own_app = {name: text for name, text in environment.items() if name == "WORKER_APP"}
-        environment |= _running_dev() | own_app
+        environment |= _from_dev() | own_app
     values = {}
     for setting in wanted:
         variable = VARIABLES[setting.name]
@@ -276,6 +276,13 @@ def read_secret(path: str | os.PathLike[str], setting: str) -> str:
 def encoding_of(head: bytes) -> str:
     """The encoding of a text file that begins so. Windows PowerShell's `>` writes UTF-16."""
     return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def _from_dev() -> dict[str, str]:
+    """What a running `dev` supplies, which is nothing if the environment names a database."""
+    if os.environ.get("SURREAL_URL", "").strip():
+        return {}
+    return _running_dev()
 
 
 def _running_dev() -> dict[str, str]:

@@ -13,7 +13,7 @@ from scribe_worker._executor.process import Process
 from scribe_worker._executor.unawaited import Unawaited, WatchedClient
 from scribe_worker._model import validation
 from scribe_worker._model.codec import Codec, Misfit
-from scribe_worker._model.wakes import CheckedWake, check, several
+from scribe_worker._model.wakes import CheckedWake, check, check_all, several
 from scribe_worker._store.protocol import Statements, StoredChild
 from scribe_worker.blocking import BlockingClient
 from scribe_worker.client import Client
@@ -117,7 +117,7 @@ class RunContext:
     ) -> None:
         encoded = validation.encode_value(value, "saved value")
         validation.check_variables(variables)
-        checked = [check(wake, self.run.queue) for wake in several(wakes)]
+        checked = check_all(wakes, self.run.queue)
         statements = Statements(sql, variables or {}) if sql else None
         if self._saving:  # The second would take the first for another run.
             raise InvalidJob("A run can save only one value at a time; await each save in turn.")

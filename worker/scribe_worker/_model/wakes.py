@@ -56,6 +56,10 @@ def several(wakes: Iterable[Wake]) -> Iterable[Wake]:
     return wakes
 
 
+def check_all(wakes: Iterable[Wake], default_queue: str) -> list[CheckedWake]:
+    return [check(wake, default_queue) for wake in several(wakes)]
+
+
 def check(wake: Wake, default_queue: str) -> CheckedWake:
     if not isinstance(wake, Wake):
         raise InvalidJob(f"Expected Wake(type, key), not {type(wake).__name__}.")

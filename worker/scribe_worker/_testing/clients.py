@@ -1,11 +1,10 @@
 """Keeps a handler under test away from the `dev` that runs in the same folder."""
 
-import os
 from typing import NoReturn
 
 from scribe_worker.client import Client
 from scribe_worker.errors import ConfigError
-from scribe_worker.settings import _running_dev
+from scribe_worker.settings import _from_dev
 
 
 class _Refusing(Client):
@@ -17,5 +16,4 @@ class _Refusing(Client):
 
 
 def client_class() -> type[Client]:
-    would_find_dev = not os.environ.get("SURREAL_URL", "").strip() and _running_dev()
-    return _Refusing if would_find_dev else Client
+    return _Refusing if _from_dev() else Client
