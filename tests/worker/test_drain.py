@@ -52,6 +52,16 @@ def test_runs_cut_short_are_released_with_no_attempt_counted(lab, jobs, second_s
     lab.wait_runs(count=6)  # Long before their two-minute leases would have expired.
 
 
+def test_a_run_that_the_drain_cancels_is_not_logged_as_a_handlers_error(lab, jobs):
+    jobs.wake("part", "k", payload={"n": 3})
+    settings = {"WORKER_DRAIN_SECONDS": 1.5, "WORKER_ERROR_DETAIL": "full"}
+    worker = lab.start(app="tests.support.operated:app", **settings)
+    until(lambda: jobs.get("part", "k").progress)
+    assert worker.stop() == 0
+    assert worker.events("job_stopped", reason="drain")
+    assert worker.events("handler_raised") == []
+
+
 def test_the_supervisor_behaves_as_a_bare_pid_1(lab, jobs):
     unshare = ["unshare", "--pid", "--fork", "--kill-child", "--map-root-user"]
     if subprocess.run([*unshare, "true"], capture_output=True).returncode:

@@ -127,7 +127,7 @@ class Runs:
             _, outcome = await invoke.call(context, signal, on_loop)
         except BaseException as raised:
             error = raised
-            outcome = _failed(raised)
+            outcome = _failed(raised, signal)
         if self._replies.in_fork:  # A handler forked, and its child has no outcome to give.
             os._exit(1)
 
@@ -205,8 +205,9 @@ class Runs:
             setproctitle(self._title)
 
 
-def _failed(error: BaseException) -> Raised:
-    if not isinstance(error, Stopped):
+def _failed(error: BaseException, signal: Signal) -> Raised:
+    cancelled_by_us = isinstance(error, asyncio.CancelledError) and signal.is_set()
+    if not isinstance(error, Stopped) and not cancelled_by_us:
         log.handler_raised(error)
     return Raised(failure.describe(error), give_up=isinstance(error, GiveUp))
 
