@@ -39,12 +39,12 @@ def load(name: str, *, tracebacks: bool = False) -> Registry:
             "Install it, or run from the folder that holds it."
         ) from None
     except (Exception, SystemExit) as error:
+        message = f"Can't import the app {name}: {failure.summary(failure.describe(error))}."
         if tracebacks:
             sys.excepthook(type(error), error, error.__traceback__)
-        raise ConfigError(
-            f"Can't import the app {name}: {failure.summary(failure.describe(error))}. "
-            f"Run python -c 'import {module_name}' to see why."
-        ) from None
+        else:
+            message += f" Run python -c 'import {module_name}' to see why."
+        raise ConfigError(message) from None
     app = getattr(module, attribute, None)
     if not isinstance(app, App):
         raise ConfigError(f"{module_name} has no App named {attribute!r}; add {attribute} = App().")
