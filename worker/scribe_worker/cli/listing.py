@@ -21,7 +21,9 @@ from scribe_worker.text import printable
 
 HEADINGS = ("TYPE", "KEY", "QUEUE", "STATE", "DUE", "ATTEMPTS", "FAILURE", "NOTES")
 WIDEST_COLUMN = 48
+ROWS_MEASURED = 100
 
+Cells = tuple[str, ...]
 Found = list[tuple[JobRecord, Hold | None]]
 
 
@@ -60,26 +62,41 @@ async def _print_json(backend: Backend, filters: list[Filter]) -> None:
 
 
 async def _print_table(backend: Backend, filters: list[Filter]) -> None:
-    """The first page decides the columns' widths."""
-    widths: list[int] = []
+    """The first rows decide the columns' widths."""
+    rows = _rows(backend, filters)
+    first: list[Cells] = []
+    async for row in rows:
+        first.append(row)
+        if len(first) == ROWS_MEASURED:
+            break
+    if not first:
+        print("No jobs." if filters[0].is_empty else "No jobs match.")
+        return
+
+    columns = zip(HEADINGS, *first, strict=True)
+    widths = [min(WIDEST_COLUMN, max(map(cell_len, column))) for column in columns]
+    for row in (HEADINGS, *first):
+        _print_row(row, widths)
+    async for row in rows:
+        _print_row(row, widths)
+
+
+async def _rows(backend: Backend, filters: list[Filter]) -> AsyncIterator[Cells]:
     async for found in _find(backend, filters):
         now = await backend.store.jobs.now()
-        rows = [_as_row(job, hold, now) for job, hold in found]
-        if not widths:
-            rows.insert(0, HEADINGS)
-            columns = zip(*rows, strict=True)
-            widths = [min(WIDEST_COLUMN, max(map(cell_len, column))) for column in columns]
-        for row in rows:
-            print("  ".join(map(_padded, row, widths)).rstrip())
-    if not widths:
-        print("No jobs." if filters[0].is_empty else "No jobs match.")
+        for job, hold in found:
+            yield _as_row(job, hold, now)
+
+
+def _print_row(row: Cells, widths: list[int]) -> None:
+    print("  ".join(map(_padded, row, widths)).rstrip())
 
 
 def _padded(cell: str, width: int) -> str:
     return cell + " " * (width - cell_len(cell))
 
 
-def _as_row(job: JobRecord, hold: Hold | None, now: datetime) -> tuple[str, ...]:
+def _as_row(job: JobRecord, hold: Hold | None, now: datetime) -> Cells:
     due = "never" if job.run_at >= NEVER else output.relative(job.run_at, now)
     code = search.code_of(job) or ""
     cells = (job.type, job.key, job.queue, job.state, due, job.attempts, code, _notes(job, hold))
