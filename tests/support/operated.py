@@ -29,6 +29,24 @@ async def part(job, signal):
     return Done(job.payload["n"])
 
 
+@app.handler("strict")
+async def strict(job, signal):
+    children = await job.children()
+    if children is None:
+        return Wait([Wake("mendable", job.key)])
+    if children[0].state == "done":
+        return Done("whole")
+    if job.key == "parks":
+        return Park()
+    raise GiveUp("A child failed.", code="incomplete")
+
+
+@app.handler("mendable")
+async def mendable(job, signal):
+    if not (HERE / "gate-mended").exists():
+        raise GiveUp("Not yet.", code="outage")
+
+
 @app.handler("loop")
 async def loop(job, signal):
     if await job.children() is None:

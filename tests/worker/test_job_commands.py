@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 import pytest
 from click.testing import CliRunner
 
-from scribe_worker import InvalidJob, PublicError, Wake
+from scribe_worker import InvalidJob, JobDead, PublicError, Wake
 from scribe_worker.cli.root import root
 from tests.support.terminal import on_terminal
-from tests.support.worker import until
+from tests.support.worker import PATIENCE, until
 
 APP = "tests.support.operated:app"
 
@@ -127,6 +127,38 @@ def test_a_misspelt_type_is_warned_of_once_a_worker_can_tell(lab, jobs):
     assert warning in run("jobs", "wake", "plian", "k")
     assert run("pause", "--type", "plain") == "The type plain is paused.\n"
     assert run("jobs", "wake", "plain", "k") == "Woke 1 job.\n"
+
+
+def test_columns_fit_the_jobs_of_every_type(jobs):
+    jobs.wake_many([Wake("a", "key"), Wake("a.longer.name", "key")])
+    lines = run("jobs", "list", "--key-prefix", "k").lower().splitlines()
+    assert [line.index("key") for line in lines] == [15, 15, 15]
+
+
+def test_cancelling_a_parent_says_that_its_children_go_on(lab, jobs):
+    jobs.pause(type="part")
+    jobs.wake("sum", "k")
+    lab.start(app=APP)
+    until(lambda: jobs.get("part", "k/0"))
+    assert "waiting for 4 jobs, which this does not cancel" in run("jobs", "cancel", "sum", "k")
+    assert run("jobs", "cancel", "part", "k/0") == "part k/0 is cancelled.\n"
+
+
+def test_a_parent_whose_child_died_can_be_started_over(lab, jobs):
+    jobs.wake_many([Wake("strict", "dies"), Wake("strict", "parks")])
+    lab.start(app=APP)
+    with pytest.raises(JobDead):
+        jobs.result("strict", "dies", timeout=PATIENCE)
+    until(lambda: jobs.get("strict", "parks").parked)
+    assert "a retry won't help" in run("jobs", "show", "strict", "dies")
+    assert "a retry won't help" not in run("jobs", "show", "mendable", "dies")
+
+    lab.open_gate("mended")
+    run("jobs", "cancel", "strict", "dies")
+    run("jobs", "wake", "strict", "dies")
+    run("jobs", "retry", "strict", "parks")
+    for key in ("dies", "parks"):
+        assert jobs.result("strict", key, timeout=PATIENCE) == "whole"
 
 
 def test_a_workers_bad_setting_stops_no_other_command(jobs, monkeypatch):

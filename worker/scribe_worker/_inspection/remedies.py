@@ -45,13 +45,23 @@ _DEAD = (
     "  {retry}\n"
     "  {cancel}"
 )
+_CHILDREN_FAILED = (
+    "Some of its children did not succeed. If that is why it gave up, a retry won't help: it would "
+    "be shown the same ends, even of children that have succeeded since. Start it over instead, "
+    "which forgets its payload and what it saved:\n"
+    "  {cancel}\n"
+    "  {wake_with_payload}"
+)
 _CYCLE = (
     "These jobs wait for each other, so only a timeout would end it. End this one's Wait, and its "
     "handler is called with the children that are still pending:\n"
     "  {retry}"
 )
 _BY_HOLD = {
-    Hold.NO_WORKER: "Start a worker on its queue:\n  scribe-worker --queue={queue}",
+    Hold.NO_WORKER: (
+        "Start a worker on its queue, adding your --app unless it is a built-in job:\n"
+        "  scribe-worker --queue={queue}"
+    ),
     Hold.UNKNOWN_TYPE: (
         "Deploy a worker that handles {type} on the queue {queue}. If the type is misspelt or no "
         "longer used, delete its jobs:\n"
@@ -86,6 +96,8 @@ def remedy_for(details: Details, app_remedies: AppRemedies = dict) -> Remedy:
         templates.append(_BY_CODE[code])
     if job.state is JobState.DEAD:
         templates.append(_DEAD)
+        if details.child_counts.keys() - {"done", "pending"}:
+            templates.append(_CHILDREN_FAILED)
     if details.cycle:
         templates.append(_CYCLE)
     if details.hold in _BY_HOLD:

@@ -30,13 +30,19 @@ _PAST_TENSE = {"retry": "Retried", "park": "Parked", "cancel": "Cancelled"}
 
 
 def _steer_one(action: Action, id: JobId, as_json: bool) -> None:
-    found = with_backend(command_settings(), lambda each: _steering.change(each, action, [id]))
-    if not found:
-        raise no_such_job(id)
-    if as_json:
-        output.print_json({"type": id.type, "key": id.key, "done": action})
-    else:
-        output.say(f"{id.type} {id.key} {_ONE_JOB[action]}.")
+    async def work(backend: Backend) -> None:
+        children = await backend.store.passes.count_children(id) if action == "cancel" else {}
+        if not await _steering.change(backend, action, [id]):
+            raise no_such_job(id)
+        if as_json:
+            output.print_json({"type": id.type, "key": id.key, "done": action})
+        else:
+            output.say(f"{id.type} {id.key} {_ONE_JOB[action]}.")
+        if pending := children.get("pending"):
+            jobs = output.plural(pending, "job")
+            output.say(f"It was waiting for {jobs}, which this does not cancel.", err=True)
+
+    with_backend(command_settings(), work)
 
 
 def _steer_many(action: Action, filters: list[Filter], yes: bool, as_json: bool) -> None:
