@@ -154,8 +154,8 @@ def layout():
 
 @shows("stray rows")
 def tidying():
-    edit_sql(settling.SQL, "with_all_it_keeps", "DELETE $range;", "")
-    edit_sql(passes._SQL, "sweep_links", "DELETE $range;", "")
+    edit_sql(settling.SQL, "with_all_it_keeps", "DELETE $dropped.id;", "")
+    edit_sql(passes._SQL, "drop_page", "LIMIT $most", "LIMIT 0")
 
 
 @shows("stray keys")
