@@ -10,7 +10,7 @@ PER_SECONDS = 1
 
 MOST_ATTEMPTS = 2  # Of `mortal`.
 STEPS = 4  # In a pass of `ledger`.
-CHILDREN = 4  # Of a `parent`.
+CHILDREN = 12  # Of a `parent`. Past ten, the sweep must drop some of its links.
 
 URGENT = 5  # A priority.
 MERCY = "mercy"  # Once this file exists, no job gives up.
