@@ -69,6 +69,15 @@ def test_bad_input_gets_one_line_with_its_cause(lab, arguments, settings, cause)
     assert "planted" not in line
 
 
+def test_a_failed_import_shows_its_traceback_or_says_how_to_get_it(lab):
+    (lab.directory / "broken.py").write_text("raise ValueError('the reason')")
+    advice = "Run python -c 'import broken' to see why."
+    assert advice in lab.run("--app", "broken:app", code=1).stderr
+    full = lab.run("--app", "broken:app", code=1, WORKER_ERROR_DETAIL="full").stderr
+    assert "the reason" in full
+    assert advice not in full
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("layout", ["{}\n{}", "{}\r\n{}\r\n", "\n{}\n \t\n{}\n\n", "{}\r{}\r"])
 def test_json_lines_work_as_people_save_them(tmp_path, encoding, layout):

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import pytest
 from click.testing import CliRunner
 
-from scribe_worker import InvalidJob, JobDead, PublicError, Wake
+from scribe_worker import InvalidJob, JobDead, PublicError, Unavailable, Wake
+from scribe_worker.cli import spelling
 from scribe_worker.cli.root import root
 from tests.support.terminal import on_terminal
 from tests.support.worker import PATIENCE, until
@@ -127,6 +128,21 @@ def test_a_misspelt_type_is_warned_of_once_a_worker_can_tell(lab, jobs):
     assert warning in run("jobs", "wake", "plian", "k")
     assert run("pause", "--type", "plain") == "The type plain is paused.\n"
     assert run("jobs", "wake", "plain", "k") == "Woke 1 job.\n"
+
+
+def test_a_stored_pause_or_wake_succeeds_though_its_warning_fails(jobs, monkeypatch):
+    asked = []
+
+    async def unreachable(backend, type, queues):
+        asked.append(type)
+        raise Unavailable("The server has just gone.")
+
+    monkeypatch.setattr(spelling, "warn_if_unknown", unreachable)
+    assert run("pause", "--type", "mail") == "The type mail is paused.\n"
+    assert run("jobs", "wake", "report", "k") == "Woke 1 job.\n"
+    assert asked == ["mail", "report"]
+    assert json.loads(run("status", "--json"))["paused"] == ["type:mail"]
+    assert jobs.get("report", "k") is not None
 
 
 def test_columns_fit_the_jobs_of_every_type(jobs):
